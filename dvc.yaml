@@ -1,0 +1,224 @@
+# A stage's code deps are exactly the files that it imports, so an edit reruns only what it can change.
+# tests/test_dvc_yaml.py holds them to that.
+
+vars:
+  # The project's own Python, even when its environment is not activated.
+  - venv: PATH="$DVC_ROOT/.venv/bin:$PATH"
+
+stages:
+  check:
+    cmd: ${venv} python -m stages.check
+    # Params name the data files and the models, so DVC cannot watch them. This stage does.
+    always_changed: true
+    params:
+      - params.yaml:
+    deps:
+      - stages/__init__.py
+      - stages/check.py
+      - stages/data/__init__.py
+      - stages/data/samples.py
+      - stages/data/sources.py
+      - stages/data/splits.py
+      - stages/runtime/__init__.py
+      - stages/runtime/errors.py
+      - stages/runtime/files.py
+      - stages/runtime/fingerprints.py
+      - stages/runtime/params.py
+      - stages/runtime/paths.py
+      - stages/runtime/tracking.py
+      - stages/scoring/__init__.py
+      - stages/scoring/params.py
+      - stages/scoring/pins.py
+      - stages/training/__init__.py
+      - stages/training/params.py
+    outs:
+      - outputs/check: {persist: true}
+      - outputs/runs/check.json: {persist: true}
+    metrics:
+      - metrics/check.json: {cache: false, persist: true}
+
+  fetch:
+    cmd: ${venv} python -m stages.fetch
+    params: [fetch]
+    deps:
+      - outputs/check/data.json
+      - stages/__init__.py
+      - stages/fetch.py
+      - stages/data/__init__.py
+      - stages/data/formats.py
+      - stages/data/jsonl.py
+      - stages/data/samples.py
+      - stages/data/sources.py
+      - stages/runtime/__init__.py
+      - stages/runtime/errors.py
+      - stages/runtime/files.py
+      - stages/runtime/params.py
+      - stages/runtime/paths.py
+      - stages/runtime/progress.py
+      - stages/runtime/tracking.py
+    outs:
+      - outputs/fetch
+      - outputs/runs/fetch.json
+    metrics:
+      - metrics/fetch.json: {cache: false}
+
+  snapshot:
+    cmd: ${venv} python -m stages.snapshot
+    params: [snapshot]
+    deps:
+      - outputs/fetch/samples.parquet
+      - stages/__init__.py
+      - stages/snapshot.py
+      - stages/data/__init__.py
+      - stages/data/samples.py
+      - stages/data/splits.py
+      - stages/runtime/__init__.py
+      - stages/runtime/errors.py
+      - stages/runtime/files.py
+      - stages/runtime/params.py
+      - stages/runtime/paths.py
+      - stages/runtime/progress.py
+      - stages/runtime/tracking.py
+    outs:
+      - outputs/snapshot
+      - outputs/runs/snapshot.json
+    metrics:
+      - metrics/snapshot.json: {cache: false}
+
+  encode:
+    cmd: ${venv} python -m stages.encode
+    params: [model]
+    deps:
+      - outputs/check/base.json
+      - outputs/check/start.json
+      - outputs/snapshot
+      - stages/__init__.py
+      - stages/encode.py
+      - stages/data/__init__.py
+      - stages/data/samples.py
+      - stages/runtime
+      - stages/scoring/__init__.py
+      - stages/scoring/chat.py
+      - stages/scoring/matching.py
+      - stages/scoring/params.py
+      - stages/scoring/pins.py
+      - stages/scoring/tokens.py
+    outs:
+      - outputs/tokens
+      - outputs/runs/encode.json
+    metrics:
+      - metrics/encode.json: {cache: false}
+
+  base_losses:
+    cmd: ${venv} python -m stages.base_losses
+    params: [device, score_precision]
+    deps:
+      - outputs/check/base.json
+      - outputs/tokens/train.parquet
+      - outputs/tokens/validation.parquet
+      - outputs/tokens/test.parquet
+      - stages/__init__.py
+      - stages/base_losses.py
+      - stages/runtime
+      - stages/scoring/__init__.py
+      - stages/scoring/base_table.py
+      - stages/scoring/engine
+      - stages/scoring/params.py
+      - stages/scoring/pins.py
+      - stages/scoring/tokens.py
+    outs:
+      - outputs/base_losses
+      - outputs/runs/base_losses.json
+    metrics:
+      - metrics/base_losses.json: {cache: false}
+
+  train:
+    cmd: ${venv} python -m stages.train
+    params: [margin, device, train]
+    deps:
+      - outputs/check/start.json
+      - outputs/tokens/train.parquet
+      - outputs/tokens/validation.parquet
+      - outputs/base_losses/validation.parquet
+      - stages/__init__.py
+      - stages/train.py
+      - stages/runtime
+      - stages/scoring/__init__.py
+      - stages/scoring/base_table.py
+      - stages/scoring/chat.py
+      - stages/scoring/engine
+      - stages/scoring/params.py
+      - stages/scoring/pins.py
+      - stages/scoring/tokens.py
+      - stages/scoring/wins.py
+      - stages/training
+    outs:
+      - outputs/model
+      - outputs/checkpoints
+      - outputs/runs/train.json
+    metrics:
+      - metrics/train.json: {cache: false}
+
+  evaluate:
+    cmd: ${venv} python -m stages.evaluate
+    params: [margin, device]
+    deps:
+      - outputs/model
+      - outputs/snapshot/test.parquet
+      - outputs/tokens/test.parquet
+      - outputs/base_losses/test.parquet
+      - stages/__init__.py
+      - stages/evaluate.py
+      - stages/data/__init__.py
+      - stages/data/samples.py
+      - stages/runtime/__init__.py
+      - stages/runtime/errors.py
+      - stages/runtime/files.py
+      - stages/runtime/params.py
+      - stages/runtime/paths.py
+      - stages/runtime/progress.py
+      - stages/runtime/tracking.py
+      - stages/scoring/__init__.py
+      - stages/scoring/base_table.py
+      - stages/scoring/chat.py
+      - stages/scoring/engine
+      - stages/scoring/params.py
+      - stages/scoring/tokens.py
+      - stages/scoring/verdict.py
+      - stages/scoring/wins.py
+    outs:
+      - outputs/evaluation
+      - outputs/runs/evaluate.json
+    metrics:
+      - metrics/evaluate.json: {cache: false}
+
+  report:
+    cmd: ${venv} python -m stages.report
+    deps:
+      - outputs/check/params.json
+      - outputs/evaluation/verdict.txt
+      - metrics/check.json
+      - metrics/fetch.json
+      - metrics/snapshot.json
+      - metrics/encode.json
+      - metrics/base_losses.json
+      - metrics/train.json
+      - metrics/evaluate.json
+      - outputs/runs/check.json
+      - outputs/runs/fetch.json
+      - outputs/runs/snapshot.json
+      - outputs/runs/encode.json
+      - outputs/runs/base_losses.json
+      - outputs/runs/train.json
+      - outputs/runs/evaluate.json
+      - stages/__init__.py
+      - stages/report.py
+      - stages/runtime/__init__.py
+      - stages/runtime/errors.py
+      - stages/runtime/files.py
+      - stages/runtime/paths.py
+      - stages/runtime/tracking.py
+    outs:
+      # An uncached output keeps DVC from restoring this stage, so each experiment gets its MLflow record.
+      - outputs/report: {cache: false}
+      - outputs/runs/report.json: {cache: false}

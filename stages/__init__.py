@@ -1,0 +1,16 @@
+"""The pipeline. Each stage runs as `python -m stages.<name>`."""
+
+import os
+
+# The libraries read these when they are imported, so they are set before any stage's imports.
+for _name, _value in {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_VERBOSITY": "error",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    # With MLflow's own retries, one call to a server that is down blocks for four minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+}.items():
+    os.environ.setdefault(_name, _value)

@@ -1,0 +1,1 @@
+"""Sources, samples and splits. Nothing here imports torch."""

@@ -1,0 +1,68 @@
+"""Sum up the experiment, in the terminal and in one MLflow run that holds all its params."""
+
+from collections import defaultdict
+from math import nan
+from typing import Any
+
+from .runtime import paths
+from .runtime.errors import exit_on_user_error
+from .runtime.files import read_json, write_text
+from .runtime.tracking import track
+
+STAGES = ("check", "fetch", "snapshot", "encode", "base_losses", "train", "evaluate")
+
+
+def summary(params: dict[str, Any], metrics: dict[str, dict[str, float]], verdict: str) -> str:
+    fetch, snapshot, encode, train = (metrics[stage] for stage in ("fetch", "snapshot", "encode", "train"))
+    test = defaultdict(lambda: nan, metrics["evaluate"])  # a non-finite metric is absent
+    left_out = {
+        "unusable": fetch["dropped"],
+        "duplicate": snapshot["duplicates"],
+        "over the caps": snapshot["over_cap"],
+        "with no target": encode["no_target"],
+    }
+    source = (
+        "the built-in sample (model-written)"
+        if params["fetch.source"] == "sample"
+        else ", ".join(params["fetch.paths"])
+    )
+    chosen = (
+        f"step {train['best_step']} of {params['train.steps']}"
+        if train["best_step"]
+        else "step 0 (no step beat the start)"
+    )
+    rows = {
+        "base": params["model.base"],
+        "start": params["model.start"],
+        "data": f"{fetch['rows']:,} rows from {source}",
+        "left out": ", ".join(f"{count:,} {reason}" for reason, count in left_out.items() if count),
+        "snapshot": ", ".join(f"{snapshot[split]:,} {split}" for split in paths.SPLITS),
+        "training": f"{train['epochs']:.2g} epochs at {train['tokens_per_second']:,.0f} tokens a second",
+        "skipped": f"{train['skipped_steps']} steps with a non-finite gradient" if train["skipped_steps"] else "",
+        "challenger": f"{paths.MODEL}, from {chosen}, with a validation win-rate of {train['best_validation_win_rate']:.1%}",
+        "test loss": f"{test['loss']:.4f} against the base's {test['base_loss']:.4f}",
+        "difference": f"{test['loss_diff']:+.4f} (95% interval {test['loss_diff_low']:+.4f} to {test['loss_diff_high']:+.4f})",
+        "margin": f"shortfall {test['shortfall']:.4f}, overshoot {test['overshoot']:.4f}, "
+        f"win-rate {test['win_rate_no_margin']:.1%} with no margin",
+    }
+    return "".join(f"  {label:<11} {text}\n" for label, text in rows.items() if text) + "\n" + verdict
+
+
+def main() -> None:
+    params = read_json(paths.CHECK / "params.json")
+    metrics = {stage: read_json(paths.METRICS / f"{stage}.json") for stage in STAGES}
+    with track("report", params) as run:
+        text = summary(params, metrics, (paths.EVALUATION / "verdict.txt").read_text(encoding="utf-8"))
+        write_text(paths.REPORT / "summary.txt", text)
+        run.log_file(paths.REPORT / "summary.txt")
+        # DVC may have skipped a stage or restored it from its cache. Its id still names the run that did the work.
+        for stage in STAGES:
+            run.link(stage, read_json(paths.RUNS / f"{stage}.json")["run_id"])
+        # To MLflow alone: DVC already shows these, under the stages that measured them.
+        run.log(metrics["train"] | metrics["evaluate"])
+        print(f"\n{text}")
+
+
+if __name__ == "__main__":
+    with exit_on_user_error():
+        main()

@@ -1,0 +1,1 @@
+"""What every stage needs: params, paths, errors and tracking."""

@@ -1,0 +1,35 @@
+"""Write and read the small files that stages exchange."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def write_json_lines(path: Path, rows: Iterable[Any]) -> None:
+    write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def write_text(path: Path, text: str) -> None:
+    """Through a new file: the old one may be a read-only link into DVC's cache, or in use by another run."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_text(text, encoding="utf-8")
+    draft.replace(path)
+
+
+def clear(*folders: Path) -> None:
+    """DVC does this before a stage runs. A stage run by hand must not write through links into DVC's cache."""
+    for folder in folders:
+        if folder.exists():
+            shutil.rmtree(folder)

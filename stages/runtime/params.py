@@ -1,0 +1,80 @@
+"""Read params.yaml as DVC does, and check it."""
+
+import difflib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML, YAMLError
+
+from .errors import UserError
+
+PARAMS_FILE = Path("params.yaml")
+
+# `dvc exp run -S train.steps=1e3` writes 1000.0.
+Whole = Annotated[int, BeforeValidator(lambda v: int(v) if isinstance(v, float) and v.is_integer() else v)]
+Count = Annotated[Whole, Field(ge=1)]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Params(BaseModel):
+    """A section of params.yaml. The defaults live in that file alone."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: Any) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise UserError(f"{PARAMS_FILE}: {_explain(error.errors())}") from None
+
+    def dotted(self, prefix: str = "") -> dict[str, Any]:
+        flat: dict[str, Any] = {}
+        for name, value in self:
+            flat |= value.dotted(f"{prefix}{name}.") if isinstance(value, Params) else {prefix + name: value}
+        return flat
+
+
+class StageParams(Params):
+    """The params that one stage reads. A test holds each to the stage's list in dvc.yaml."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    @classmethod
+    def load(cls) -> Self:
+        return cls.parse(read_params())
+
+
+def read_params() -> Mapping[str, Any]:
+    # DVC's own parser, for YAML 1.2. To PyYAML, 1e-5 is text, `no` is false and 010 is 8.
+    try:
+        values = YAML(typ="safe").load(PARAMS_FILE)
+    except FileNotFoundError:
+        raise UserError(f"{PARAMS_FILE} is not here. Run this in the project's folder.") from None
+    except YAMLError as error:
+        raise UserError(f"{PARAMS_FILE} is not valid YAML: {' '.join(str(error).split())}") from None
+    return values or {}
+
+
+def _explain(errors: list[ErrorDetails]) -> str:
+    # A misspelt key is both unknown and missing. The unknown one is the cause.
+    error = min(errors, key=lambda each: each["type"] != "extra_forbidden")
+    path, kind = ".".join(map(str, error["loc"])) or "the file", error["type"]
+    if kind == "extra_forbidden":
+        missing = [".".join(map(str, each["loc"])) for each in errors if each["type"] == "missing"]
+        close = difflib.get_close_matches(path, missing, n=1, cutoff=0.4)
+        return f"{path} is not a param. " + (
+            f"Did you mean {close[0]}?" if close else "Remove it, or see docs/params.md."
+        )
+    if kind == "missing":
+        return f"{path} is missing. Add it; docs/params.md gives its default."
+    if kind == "model_type":
+        return f"{path} is {error['input']!r}, but should be a section with indented keys."
+    if kind == "value_error":
+        shown = "" if isinstance(error["input"], Mapping) else f" is {error['input']!r}"
+        return f"{path}{shown}: {error['ctx']['error']}."
+    value = "null" if error["input"] is None else repr(error["input"])
+    return f"{path} is {value}, but {error['msg'].split(' ', 1)[1]}."

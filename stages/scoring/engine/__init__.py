@@ -1,0 +1,1 @@
+"""The torch side of scoring: per-sample losses and their gradients."""

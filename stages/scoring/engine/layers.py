@@ -1,0 +1,90 @@
+"""Stand-ins for common layers on a CPU: the same values in less time and memory."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from .machine import prefers_onednn
+
+ONEDNN = prefers_onednn()
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b` for matrices, outside autograd."""
+    if ONEDNN and a.is_cpu and a.dtype == torch.float32:
+        return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
+    return a @ b
+
+
+def stand_ins(model: nn.Module) -> dict[nn.Module, Callable[[Tensor], Tensor]]:
+    """A faster `forward` for each layer that has one."""
+    found: dict[nn.Module, Callable[[Tensor], Tensor]] = {}
+    for layer in model.modules():
+        if type(layer) in (nn.Linear, Conv1D):
+            found[layer] = partial(_linear, layer)
+        elif _is_rms_norm(layer):
+            found[layer] = partial(_rms_norm, layer)
+    return found
+
+
+def _matmul_dtype() -> torch.dtype:
+    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
+
+
+def _linear(layer: Any, x: Tensor) -> Tensor:
+    weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+    y = _Linear.apply(x.flatten(0, -2).to(_matmul_dtype()), weight).view(*x.shape[:-1], len(weight))
+    return y if layer.bias is None else y + layer.bias.to(y.dtype)
+
+
+class _Linear(torch.autograd.Function):
+    """Casts the weight each time that it is used, where autocast would hold a second copy of the model."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return matmul(x, weight.to(x.dtype).T)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        x, weight = ctx.saved_tensors
+        needs_x, needs_weight = ctx.needs_input_grad
+        return matmul(grad, weight.to(x.dtype)) if needs_x else None, matmul(grad.T, x) if needs_weight else None
+
+
+def _rms_norm(layer: Any, x: Tensor) -> Tensor:
+    # Cast here, once, or each projection that follows would make and keep its own copy.
+    return _RMSNorm.apply(x.float(), layer.weight, layer.variance_epsilon).to(_matmul_dtype())
+
+
+@torch.no_grad()
+def _is_rms_norm(layer: Any) -> bool:
+    """Judged by what the layer computes, because some of that name add 1 to the weight or subtract the mean."""
+    if not (type(layer).__name__.endswith("RMSNorm") and hasattr(layer, "variance_epsilon")):
+        return False
+    if getattr(layer, "weight", None) is None or layer.weight.ndim != 1:
+        return False
+    x = torch.linspace(-1, 2, len(layer.weight))[None, None]
+    return torch.allclose(layer(x), _rms_norm(layer, x), atol=1e-6)
+
+
+class _RMSNorm(torch.autograd.Function):
+    """Keeps one activation for the backward pass, where autograd would keep two."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        scale = (x.square().mean(-1, keepdim=True) + epsilon).rsqrt_()
+        normed = x * scale
+        ctx.save_for_backward(normed, scale, weight)
+        return normed * weight
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        normed, scale, weight = ctx.saved_tensors
+        product = (grad * normed).flatten(0, -2)
+        along_normed = (product @ weight).view_as(scale) / len(weight)
+        return (grad * weight).addcmul_(normed, along_normed, value=-1).mul_(scale), product.sum(0), None

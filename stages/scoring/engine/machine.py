@@ -1,0 +1,53 @@
+"""Choose the device, the precision and the pack size for this machine."""
+
+import ctypes
+import platform
+
+import torch
+
+from ...runtime.errors import UserError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UserError(f"device: torch finds no {name} on this machine. Use auto or cpu.")
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
+    return device
+
+
+def choose_precision(name: str, device: torch.device, training: bool) -> str:
+    """On a CPU, scores stay in fp32 so that plain transformers gives the same ones."""
+    if name != "auto":
+        return name
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    # Without bf16 units, a CPU's bf16 matmuls are ten times slower than fp32 ones.
+    has_units = torch.cpu.get_capabilities().get("avx512_bf16") and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return "bf16" if training and has_units else "fp32"
+
+
+def pack_budget(device: torch.device, fp32_training: bool) -> int:
+    """In tokens: enough to keep the matmuls busy. More would cost memory, and most of all in fp32 training."""
+    budget = 512 if device.type == "cpu" else 4096
+    return budget * 3 // 4 if fp32_training else budget
+
+
+def prefers_onednn() -> bool:
+    """MKL, torch's default for fp32, runs slow code on AMD. oneDNN, also inside torch, is up to twice as fast there."""
+    is_amd = str(torch.cpu.get_capabilities().get("cpu_name", "")).startswith("AMD")
+    return is_amd and torch.backends.mkldnn.is_available()
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, so every pack would fault its activations in afresh."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_threshold, 2**25)  # the largest allowed

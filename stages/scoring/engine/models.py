@@ -1,0 +1,38 @@
+"""Load and save models."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+from transformers.utils.logging import disable_progress_bar
+
+from ...runtime.errors import UserError, first_line
+
+disable_progress_bar()
+
+
+def load_model(name: str, folder: Path, device: torch.device) -> Any:
+    """In fp32, whatever the file holds: in bf16, a small update rounds to nothing.
+
+    Dropout stays off, so that a sample's loss is the same in training as in scoring.
+    """
+    try:
+        model, report = AutoModelForCausalLM.from_pretrained(
+            folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+        )
+    except Exception as error:  # a damaged file raises whatever its parser does
+        raise UserError(
+            f"{name}: cannot load the model: {first_line(error)}. Choose a causal language model with safetensors weights."
+        ) from None
+    if missing := sorted(report["missing_keys"]):
+        # transformers would fill them with random numbers, and any challenger beats such a base.
+        raise UserError(
+            f"{name} lacks {len(missing)} weights, such as {missing[0]}. Choose a whole causal language model."
+        )
+    return model.to(device).eval()
+
+
+def save_model(model: Any, tokenizer: Any, folder: Path) -> None:
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)

@@ -1,0 +1,90 @@
+"""The two ways through a model. Both give each target's loss and, if asked, add to the gradients."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..tokens import Encoded
+from . import attention, packs
+from .head import dense_grad, measure_head
+from .layers import stand_ins
+
+
+class Route(Protocol):
+    def __call__(self, samples: Sequence[Encoded], dtype: torch.dtype, weight: float | None = None) -> Tensor:
+        """The loss of every target, sample by sample. With a weight, each sample's loss is also backpropagated."""
+
+
+class PlainRoute:
+    """The model's own forward pass, one sample at a time. It serves any causal model."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    def __call__(self, samples: Sequence[Encoded], dtype: torch.dtype, weight: float | None = None) -> Tensor:
+        found = []
+        for sample in samples:
+            tokens = torch.tensor(sample.tokens, dtype=torch.int64, device=self.model.device)
+            is_target = torch.tensor(sample.is_target[1:], device=self.model.device)
+            with torch.set_grad_enabled(weight is not None):
+                with _autocast(self.model, dtype):
+                    logits = self.model(input_ids=tokens[None], use_cache=False).logits[0, :-1]
+                losses = F.cross_entropy(logits[is_target].float(), tokens[1:][is_target], reduction="none")
+                if weight is not None:
+                    (losses.mean() * weight).backward()
+            found.append(losses.detach())
+        return torch.cat(found)
+
+
+class PackedRoute:
+    """The fast path: all the samples in one pack."""
+
+    def __init__(self, model: Any, varlen: bool) -> None:
+        self.model = model
+        self.varlen = varlen
+        self.head = measure_head(model)
+        self.stand_ins = stand_ins(model) if model.device.type == "cpu" else {}
+
+    def __call__(self, samples: Sequence[Encoded], dtype: torch.dtype, weight: float | None = None) -> Tensor:
+        pack = packs.build(samples, self.model.device)
+        with self._rewired(training=weight is not None), torch.set_grad_enabled(weight is not None):
+            with _autocast(self.model, dtype):
+                hidden = self.model.base_model(
+                    input_ids=pack.tokens[None],
+                    position_ids=pack.positions[None],
+                    # With no mask, transformers would read sample boundaries into the positions by itself.
+                    attention_mask=torch.ones_like(pack.tokens[None]),
+                    use_cache=False,
+                    pack=pack,
+                    varlen=self.varlen and dtype != torch.float32,  # the kernel has no fp32 form
+                ).last_hidden_state[0, pack.predictors]
+            weights = None if weight is None else pack.shares * weight
+            losses, grad = self.head.losses(hidden, pack.targets, dtype, weights)
+            if hidden.requires_grad:
+                hidden.backward(grad.to(hidden.dtype))
+        return losses
+
+    @contextmanager
+    def _rewired(self, training: bool) -> Iterator[None]:
+        """Outside this block the model is an ordinary one, to save, to generate with or to check against."""
+        with ExitStack() as undo:
+            config, embedding = self.model.config, self.model.get_input_embeddings()
+            undo.callback(setattr, config, "_attn_implementation", config._attn_implementation)
+            config._attn_implementation = attention.NAME
+            for layer, forward in self.stand_ins.items():
+                layer.forward = forward
+                undo.callback(delattr, layer, "forward")
+            if training and embedding.weight.is_cpu and embedding.weight.requires_grad:
+                # Add only the rows in use to the gradient, not a whole table of zeros for each pack.
+                dense_grad(embedding.weight)
+                undo.callback(setattr, embedding, "sparse", embedding.sparse)
+                embedding.sparse = True
+            yield
+
+
+def _autocast(model: Any, dtype: torch.dtype) -> torch.autocast:
+    return torch.autocast(model.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
