@@ -39,9 +39,10 @@ def summary(params: dict[str, Any], metrics: dict[str, dict[str, float]], verdic
         "snapshot": ", ".join(f"{snapshot[split]:,} {split}" for split in paths.SPLITS),
         "training": f"{train['epochs']:.2g} epochs at {train['tokens_per_second']:,.0f} tokens a second",
         "skipped": f"{train['skipped_steps']} steps with a non-finite gradient" if train["skipped_steps"] else "",
-        "challenger": f"{paths.MODEL}, from {chosen}, with a validation win-rate of {train['best_validation_win_rate']:.1%}",
+        "challenger": f"{paths.MODEL}, from {chosen}, validation win-rate {train['best_validation_win_rate']:.1%}",
         "test loss": f"{test['loss']:.4f} against the base's {test['base_loss']:.4f}",
-        "difference": f"{test['loss_diff']:+.4f} (95% interval {test['loss_diff_low']:+.4f} to {test['loss_diff_high']:+.4f})",
+        "difference": f"{test['loss_diff']:+.4f} "
+        f"(95% interval {test['loss_diff_low']:+.4f} to {test['loss_diff_high']:+.4f})",
         "margin": f"shortfall {test['shortfall']:.4f}, overshoot {test['overshoot']:.4f}, "
         f"win-rate {test['win_rate_no_margin']:.1%} with no margin",
     }

@@ -31,7 +31,8 @@ class PairReader:
         if not kept and len(self.dropped) > dropped_before:
             first = self.dropped[dropped_before]
             raise UserError(
-                f"{name}: no row is usable (line {first['line']}: {first['reason']}). Its fields are {list(fields)[:20]}. "
+                f"{name}: no row is usable (line {first['line']}: {first['reason']}). "
+                f"Its fields are {list(fields)[:20]}. "
                 "Choose two that hold text with fetch.prompt_field and fetch.response_field."
             )
 

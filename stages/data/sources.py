@@ -32,7 +32,7 @@ def source_files(params: FetchParams) -> dict[str, Path]:
     """Each file to read, under the name that the user knows it by."""
     if params.source == "sample":
         return {"the built-in sample": SAMPLE_FILE}
-    files = {}
+    files: dict[str, Path] = {}
     for text in params.paths:
         path = user_path("fetch.paths", text)
         if path.is_dir():

@@ -1,7 +1,6 @@
 """Keep the last few models and the best one, and export the best."""
 
 import math
-import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -46,7 +45,7 @@ class Checkpoints:
         draft = self.folder / "unfinished"
         save_model(self.model, self.tokenizer, draft)
         write_json(draft / STATE_FILE, {"format": FORMAT, "step": number})
-        os.rename(draft, self._path(number))
+        draft.rename(self._path(number))
 
     def _path(self, number: int) -> Path:
         return self.folder / f"step-{number:06d}"

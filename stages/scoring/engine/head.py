@@ -90,7 +90,7 @@ class Head:
 
 @torch.no_grad()
 def measure_head(model: Any) -> Head:
-    """Find out what the model does to its logits (Gemma caps, Cohere multiplies, Granite divides) by feeding it some."""
+    """Feed the model logits, to see what it does to them: Gemma caps, Cohere multiplies, Granite divides."""
     linear = model.get_output_embeddings()
     if type(linear) is not nn.Linear:
         raise ValueError("its output head is not a linear layer")

@@ -18,13 +18,14 @@ def load_model(name: str, folder: Path, device: torch.device) -> Any:
     Dropout stays off, so that a sample's loss is the same in training as in scoring.
     """
     try:
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, output_loading_info=True
         )
     except Exception as error:  # a damaged file raises whatever its parser does
         raise UserError(
-            f"{name}: cannot load the model: {first_line(error)}. Choose a causal language model with safetensors weights."
+            f"{name}: cannot load the model: {first_line(error)}. Choose a causal language model in safetensors."
         ) from None
+    model, report = loaded
     if missing := sorted(report["missing_keys"]):
         # transformers would fill them with random numbers, and any challenger beats such a base.
         raise UserError(
