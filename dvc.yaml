@@ -19,13 +19,7 @@ stages:
       - stages/data/samples.py
       - stages/data/sources.py
       - stages/data/splits.py
-      - stages/runtime/__init__.py
-      - stages/runtime/errors.py
-      - stages/runtime/files.py
-      - stages/runtime/fingerprints.py
-      - stages/runtime/params.py
-      - stages/runtime/paths.py
-      - stages/runtime/tracking.py
+      - stages/runtime
       - stages/scoring/__init__.py
       - stages/scoring/params.py
       - stages/scoring/pins.py

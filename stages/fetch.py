@@ -20,7 +20,7 @@ def main() -> None:
     params = Stage.load()
     with track("fetch", params.dotted()) as run:
         clear(paths.FETCH)
-        reader = PairReader(params.fetch.prompt_field or "prompt", params.fetch.response_field or "response")
+        reader = PairReader(*params.fetch.fields)
         files = source_files(params.fetch)
         samples = (sample for name, path in files.items() for sample in reader.samples(name, read_rows(name, path)))
         kept = write_samples(paths.FETCH / "samples.parquet", counted("reading", samples))

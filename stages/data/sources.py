@@ -20,12 +20,18 @@ class FetchParams(Params):
     response_field: Text | None
 
     @model_validator(mode="after")
-    def _paths_match_source(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.source == "files" and not self.paths:
             raise ValueError("fetch.source is files, but fetch.paths is empty. List your files or folders there")
         if self.source != "files" and self.paths:
             raise ValueError("fetch.paths would be ignored. Set fetch.source to files, or fetch.paths to []")
+        if self.fields[0] == self.fields[1]:
+            raise ValueError("fetch.prompt_field and fetch.response_field name the same field. Change one")
         return self
+
+    @property
+    def fields(self) -> tuple[str, str]:
+        return self.prompt_field or "prompt", self.response_field or "response"
 
 
 def source_files(params: FetchParams) -> dict[str, Path]:

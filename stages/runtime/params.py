@@ -29,7 +29,7 @@ class Params(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            raise UserError(f"{PARAMS_FILE}: {_explain(error.errors())}") from None
+            raise UserError(f"{PARAMS_FILE}: {_explain(cls, error.errors())}") from None
 
     def dotted(self, prefix: str = "") -> dict[str, Any]:
         flat: dict[str, Any] = {}
@@ -59,13 +59,15 @@ def read_params() -> Mapping[str, Any]:
     return values or {}
 
 
-def _explain(errors: list[ErrorDetails]) -> str:
+def _explain(section: Any, errors: list[ErrorDetails]) -> str:
     # A misspelt key is both unknown and missing. The unknown one is the cause.
     error = min(errors, key=lambda each: each["type"] != "extra_forbidden")
     path, kind = ".".join(map(str, error["loc"])) or "the file", error["type"]
     if kind == "extra_forbidden":
-        missing = [".".join(map(str, each["loc"])) for each in errors if each["type"] == "missing"]
-        close = difflib.get_close_matches(path, missing, n=1, cutoff=0.4)
+        *parents, key = map(str, error["loc"])
+        for parent in parents:
+            section = section.model_fields[parent].annotation
+        close = [".".join([*parents, name]) for name in difflib.get_close_matches(key, section.model_fields, n=1)]
         return f"{path} is not a param. " + (
             f"Did you mean {close[0]}?" if close else "Remove it, or see docs/params.md."
         )

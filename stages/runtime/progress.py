@@ -1,22 +1,32 @@
 """Progress bars."""
 
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-from tqdm import tqdm
+from tqdm.auto import tqdm
 
 T = TypeVar("T")
 
 
-def progress(label: str, total: int | None, unit: str) -> "tqdm[Any]":
-    """A bar with speed and time left. Quick work shows none, and a log file gets few updates."""
-    interval = 0.5 if sys.stderr.isatty() else 10
-    return tqdm(desc=label, total=total, unit=unit, delay=1, mininterval=interval, leave=False, dynamic_ncols=True)
+class DelayedBar(tqdm):
+    """Quick work shows no bar, and a log file gets few updates."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        interval = 0.5 if sys.stderr.isatty() else 10
+        quiet: dict[str, Any] = {"delay": 1, "mininterval": interval, "leave": False, "dynamic_ncols": True}
+        super().__init__(*args, **options | quiet)
+
+    def display(self, *args: Any, **options: Any) -> Any:
+        # tqdm's own delay does not hold back a bar whose label changes, as a download's does.
+        return time.time() - self.start_t >= self.delay and super().display(*args, **options)
+
+
+def progress(label: str, total: int | None, unit: str) -> DelayedBar:
+    """A bar with speed and time left."""
+    return DelayedBar(desc=label, total=total, unit=unit)
 
 
 def counted(label: str, samples: Iterable[T], total: int | None = None) -> Iterator[T]:
-    with progress(label, total, " samples") as bar:
-        for sample in samples:
-            yield sample
-            bar.update()
+    return iter(DelayedBar(samples, desc=label, total=total, unit=" samples"))

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import TemplateError
 from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoTokenizer
 
@@ -29,8 +28,8 @@ PLAIN_TEMPLATE = (
 )
 # What a template sees as today, so that base losses still hold tomorrow. Llama 3 falls back to the same day.
 FIXED_DATE = datetime(2024, 7, 26)
-# A Unicode noncharacter: reserved for a program's own use, so absent from real text.
-MARK = "\ufdd0"
+# Unicode noncharacters: reserved for a program's own use, so real text never holds this run of them.
+MARK = "\ufdd0\ufdef\ufde7\ufdd3"
 
 
 def load_tokenizer(name: str, folder: Path) -> Any:
@@ -115,7 +114,7 @@ class ChatEncoder:
             return self.tokenizer.apply_chat_template(
                 messages, chat_template=self.template, tokenize=False, add_generation_prompt=add_generation_prompt
             )
-        except TemplateError as error:
+        except Exception as error:  # a template is a program, and can fail like one
             raise self._unusable(f"failed: {first_line(error)}", "Change the data or the template to agree") from None
 
     def _unusable(self, cause: str, fix: str) -> UserError:

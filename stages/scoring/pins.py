@@ -11,6 +11,7 @@ from ..runtime import paths
 from ..runtime.errors import UserError, first_line
 from ..runtime.files import read_json
 from ..runtime.fingerprints import fingerprints
+from ..runtime.progress import DelayedBar
 
 # All that loading reads. Pickled weights and a stranger's code are never fetched.
 TEXT_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken"]
@@ -45,6 +46,7 @@ class Pin:
                 revision=self.commit,
                 allow_patterns=TEXT_FILES + WEIGHT_FILES if weights else TEXT_FILES,
                 ignore_patterns=["*/*", "consolidated*"],  # the same weights again, for other runtimes
+                tqdm_class=DelayedBar,
             )
         except OSError as error:
             raise UserError(

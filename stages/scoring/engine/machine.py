@@ -1,6 +1,7 @@
 """Choose the device, the precision and the pack size for this machine."""
 
 import ctypes
+import os
 import platform
 
 import torch
@@ -44,10 +45,14 @@ def prefers_onednn() -> bool:
     return is_amd and torch.backends.mkldnn.is_available()
 
 
-def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, so every pack would fault its activations in afresh."""
+def tune_memory() -> None:
+    """Every pack has a new length, which the defaults of both oneDNN and glibc handle badly."""
+    # oneDNN would keep the kernels of the last 1,024 shapes: 350 MB that are never used again.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "32")
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
+        # Keep freed activations for the next pack, in place of faulting them in afresh.
         libc.mallopt(trim_threshold, 2**31 - 1)
         libc.mallopt(mmap_threshold, 2**25)  # the largest allowed

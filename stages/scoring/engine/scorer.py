@@ -12,14 +12,14 @@ from ...runtime.errors import UserError
 from ...runtime.progress import progress
 from ..tokens import Encoded
 from . import packs
-from .machine import DTYPES, keep_freed_memory, pack_budget
+from .machine import DTYPES, pack_budget, tune_memory
 from .probe import choose_route
 
 
 class Scorer:
     def __init__(self, name: str, model: Any, samples: Sequence[Encoded], budget: int | None = None) -> None:
         """`samples` are those that the model will meet. `budget` is the tokens in a pack (None: by the machine)."""
-        keep_freed_memory()
+        tune_memory()
         self.model = model
         self.budget = budget
         rows = model.get_input_embeddings().weight.shape[0]

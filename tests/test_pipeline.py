@@ -1,0 +1,188 @@
+"""Whole runs of real dvc on a tiny model."""
+
+import json
+import shutil
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+from mlflow import MlflowClient
+from project import Project
+from test_dvc_yaml import STAGES
+from tiny import CHATML, PAIRS, make_model, make_tokenizer, save_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from benchmarks.reference import reference_loss, reference_tokens
+
+MAX_LENGTH = 140
+AFTER_CHECK = list(STAGES)[1:]
+
+
+def write_data(project, rows):
+    (project.root / "my data.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+ROWS = [
+    *PAIRS[:200],
+    *PAIRS[:3],
+    {"prompt": "Anyone?", "response": ""},
+    {"prompt": "Far too long. " * 100, "response": "Indeed."},
+]
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """The data and the model are untracked, in a path with a space."""
+    project = Project.create(tmp_path_factory.mktemp("my project"))
+    save_model(project.root / "tiny")
+    write_data(project, ROWS)
+    project.set({"model.start": "tiny", "model.max_length": MAX_LENGTH, "device": "cpu"})
+    project.set({"fetch.source": "files", "fetch.paths": ["my data.jsonl"]})
+    project.set({"train.lr": 0.003, "train.steps": 10, "train.eval_every": 4, "train.checkpoint_every": 4})
+    assert project.repro() == AFTER_CHECK
+    return project
+
+
+@pytest.fixture
+def project(finished, tmp_path):
+    return finished.copy(tmp_path / "copy")
+
+
+def store(project):
+    return MlflowClient(f"sqlite:///{project.root}/mlflow.db")
+
+
+def runs_named(project, name):
+    return store(project).search_runs(["1"], f"attributes.run_name = '{name}'")
+
+
+@torch.no_grad()
+def plain_losses(folder, rows):
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    samples = [[part[:MAX_LENGTH] for part in reference_tokens(tokenizer, row["messages"])] for row in rows]
+    return np.array([reference_loss(model, *sample).item() for sample in samples]), [sum(s[1]) for s in samples]
+
+
+def test_plain_transformers_gives_the_reported_losses_and_win_rate(finished):
+    reported = pq.read_table(finished.root / "outputs/evaluation/samples.parquet").to_pydict()
+    by_id = {row["id"]: row for row in pq.read_table(finished.root / "outputs/snapshot/test.parquet").to_pylist()}
+    rows = [by_id[key] for key in reported["id"]]
+    loss, targets = plain_losses(finished.root / "outputs/model", rows)
+    base_loss, _ = plain_losses(finished.root / "tiny", rows)
+    np.testing.assert_allclose(reported["loss"], loss, rtol=0, atol=1e-4)
+    np.testing.assert_allclose(reported["base_loss"], base_loss, rtol=0, atol=1e-4)
+    assert reported["tokens"] == targets
+    metrics = finished.metrics("evaluate")
+    assert metrics["win_rate"] == (loss < 0.99 * base_loss).mean()
+    assert metrics["loss_diff"] == pytest.approx((loss - base_loss).mean(), abs=1e-4)
+    assert metrics["dethroned"] == 1
+    assert "Dethroned: the challenger beats the base." in finished.output
+
+
+def test_every_row_is_accounted_for(finished):
+    fetch, snapshot, encode = (finished.metrics(stage) for stage in ("fetch", "snapshot", "encode"))
+    assert (fetch["rows"], fetch["dropped"], snapshot["duplicates"], encode["no_target"]) == (205, 1, 3, 1)
+    assert sum(pq.read_metadata(file).num_rows for file in (finished.root / "outputs/base_losses").iterdir()) == 200
+    assert "1 unusable, 3 duplicate, 1 with no target" in finished.output
+
+
+def test_the_output_is_quiet(finished):
+    assert "warn" not in finished.output.lower()
+    assert len(finished.output.splitlines()) < 80
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_every_stage_logs_its_params_and_metrics(finished, stage):
+    (run,) = runs_named(finished, stage)
+    assert run.info.status == "FINISHED"
+    assert finished.metrics("evaluate" if stage == "report" else stage).items() <= run.data.metrics.items()
+    name, value = {
+        "fetch": ("fetch.paths", '["my data.jsonl"]'),
+        "snapshot": ("snapshot.max_train", "null"),
+        "encode": ("model.max_length", "140"),
+        "base_losses": ("model.base", "tiny"),
+        "evaluate": ("margin", "0.01"),
+    }.get(stage, ("train.lr", "0.003"))
+    assert run.data.params[name] == value
+
+
+def test_validation_starts_at_an_exact_tie_with_the_base(finished):
+    (run,) = runs_named(finished, "train")
+    curve = store(finished).get_metric_history(run.info.run_id, "validation_win_rate_no_margin")
+    assert [point.step for point in curve] == [0, 4, 8, 10]
+    assert curve[0].value == 0.5
+
+
+def test_a_second_run_does_nothing(project):
+    (project.root / "my data.jsonl").touch()
+    assert project.repro() == []
+    assert len(store(project).search_runs(["1"])) == len(STAGES)
+
+
+@pytest.mark.parametrize(
+    ("file", "stale"),
+    [
+        ("training/loop.py", {"train"}),
+        ("data/jsonl.py", {"fetch"}),
+        ("scoring/engine/head.py", {"base_losses", "train", "evaluate"}),
+    ],
+)
+def test_a_code_edit_touches_only_the_stages_that_import_it(project, file, stale):
+    with (project.root / "stages" / file).open("a") as stream:
+        stream.write("# edited\n")
+    assert project.stale() == stale
+
+
+def test_a_data_edit_that_leaves_the_snapshot_alone_trains_nothing(project):
+    write_data(project, [*reversed(ROWS), ROWS[0]])
+    assert project.repro() == ["fetch", "snapshot", "report"]
+
+
+def test_changing_the_test_split_trains_nothing(project):
+    project.set({"snapshot.max_test": 5})
+    assert project.repro() == ["snapshot", "encode", "base_losses", "evaluate", "report"]
+    assert "Not dethroned: the challenger leads, but that could be chance." in project.output
+
+
+def test_an_edited_model_folder_is_noticed(project):
+    save_model(project.root / "tiny", make_model(seed=1))
+    project.repro("check")
+    assert project.stale() == {"encode", "base_losses", "train", "report"}
+
+
+def test_a_new_start_keeps_the_base_losses_and_a_blow_up_exports_step_0(project):
+    shutil.copytree(project.root / "outputs/model", project.root / "round 1")
+    project.set({"model.start": "round 1", "model.base": "tiny", "train.lr": 1e6})
+    before = project.metrics("evaluate")
+    assert project.repro() == ["encode", "train", "evaluate", "report"]
+    assert "no step beat the start" in project.output
+    assert project.metrics("evaluate") == before
+
+
+def test_a_misspelt_param_stops_at_once_and_loses_nothing(project):
+    project.set({"train.lrr": 0.1})
+    output = project.dvc("repro", succeeds=False)
+    assert "error: params.yaml: train.lrr is not a param. Did you mean train.lr?\n" in output
+    assert "Traceback" not in output
+    assert (project.root / "outputs/model/model.safetensors").exists()
+
+
+def test_a_start_with_other_tokens_is_refused_before_any_scoring(project):
+    save_model(project.root / "other", tokenizer=make_tokenizer(CHATML.replace("brief", "kind")))
+    project.set({"model.start": "other", "model.base": "tiny"})
+    output = project.dvc("repro", succeeds=False)
+    assert "chat templates differ" in output
+    assert "stages.base_losses" not in output
+
+
+def test_a_temporary_experiment_reuses_the_base_losses_and_logs_to_the_projects_store(project):
+    project.run("git", "add", "dvc.lock", "params.yaml", "metrics")
+    project.run("git", "commit", "-m", "Baseline")
+    project.dvc("exp", "run", "--temp", "--name", "slow", "-S", "train.lr=3e-05", "-S", "train.steps=2e0")
+    (report,), (base_losses,) = runs_named(project, "report slow"), runs_named(project, "base_losses")
+    assert (report.data.params["train.lr"], report.data.params["train.steps"]) == ("3e-05", "2")
+    assert report.data.tags["run.base_losses"] == base_losses.info.run_id
+    assert not runs_named(project, "base_losses slow")
+    assert [file.path for file in store(project).list_artifacts(report.info.run_id)] == ["summary.txt"]
+    assert "win_rate_low" in project.dvc("exp", "show", "--csv")
