@@ -123,8 +123,7 @@ def run_trl(job: Job, precision: str, layout: str, size: int) -> Result:
         rows = [{"input_ids": s.tokens.tolist(), "completion_mask": s.is_target.astype(int).tolist()} for s in samples]
         return datasets.Dataset.from_list(rows)
 
-    packing, longest = layout == "packing", max(map(len, job.samples))
-    size = max(size, longest) if packing else size
+    packing = layout == "packing"
     step_tokens = sum(map(len, job.timed_samples())) / job.steps
     with tempfile.TemporaryDirectory() as output:
         config = SFTConfig(

@@ -28,11 +28,6 @@ from .contenders import Job, Result, run_dethrone, run_reference, run_trl
 Contender = Callable[[Job], Result]
 
 TASKS = ("train", "score")
-TRL_SETTINGS = [
-    *(("padded", size) for size in (1, 4)),
-    *(("padding-free", size) for size in (2, 4, 8)),
-    *(("packing", size) for size in (256, 512, 1024)),
-]
 REFERENCE = "reference loop, fp32"
 
 
@@ -54,9 +49,12 @@ def measure(name: str, contender: Contender, job: Job) -> Result:
 
 def best_of_trl(job: Job, precision: str) -> dict[str, Contender]:
     """Its fastest setting for each task."""
+    longest = max(map(len, job.samples))  # a shorter pack would cut samples
+    sizes = {"padded": (1, 4), "padding-free": (2, 4, 8), "packing": (longest, max(longest, 512))}
     settings: dict[str, Contender] = {
         f"TRL, {precision}, {layout} {size}": partial(run_trl, precision=precision, layout=layout, size=size)
-        for layout, size in TRL_SETTINGS
+        for layout in sizes
+        for size in sizes[layout]
     }
     results = {name: measure(name, contender, job) for name, contender in settings.items()}
     winners = [max((result.speed[task], name) for name, result in results.items())[1] for task in TASKS]

@@ -1,12 +1,15 @@
 """Whole runs of real dvc on a tiny model."""
 
 import json
+import re
 import shutil
+import sys
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
+from imports import REPO
 from mlflow import MlflowClient
 from project import Project
 from test_dvc_yaml import STAGES
@@ -78,6 +81,15 @@ def test_plain_transformers_gives_the_reported_losses_and_win_rate(finished):
     assert metrics["loss_diff"] == pytest.approx((loss - base_loss).mean(), abs=1e-4)
     assert metrics["dethroned"] == 1
     assert "Dethroned: the challenger beats the base." in finished.output
+
+
+def test_the_script_in_the_docs_reproduces_the_losses(finished):
+    script = (REPO / "docs" / "scoring.md").read_text().split("```python")[1].split("```")[0]
+    printed = np.array(
+        re.findall(r"^([\d.]+) ([\d.]+)$", finished.run(sys.executable, "-c", script), re.M), dtype=float
+    )
+    assert len(printed) == finished.metrics("evaluate")["samples"]
+    np.testing.assert_allclose(printed[:, 0], printed[:, 1], rtol=0, atol=1e-4)
 
 
 def test_every_row_is_accounted_for(finished):
@@ -154,10 +166,8 @@ def test_an_edited_model_folder_is_noticed(project):
 def test_a_new_start_keeps_the_base_losses_and_a_blow_up_exports_step_0(project):
     shutil.copytree(project.root / "outputs/model", project.root / "round 1")
     project.set({"model.start": "round 1", "model.base": "tiny", "train.lr": 1e6})
-    before = project.metrics("evaluate")
-    assert project.repro() == ["encode", "train", "evaluate", "report"]
+    assert project.repro() == ["encode", "train", "report"]  # the export is the same to the byte
     assert "no step beat the start" in project.output
-    assert project.metrics("evaluate") == before
 
 
 def test_a_misspelt_param_stops_at_once_and_loses_nothing(project):

@@ -9,18 +9,20 @@ from tqdm.auto import tqdm
 
 T = TypeVar("T")
 
+DELAY_SECONDS = 1
+
 
 class DelayedBar(tqdm):
     """Quick work shows no bar, and a log file gets few updates."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         interval = 0.5 if sys.stderr.isatty() else 10
-        quiet: dict[str, Any] = {"delay": 1, "mininterval": interval, "leave": False, "dynamic_ncols": True}
+        quiet: dict[str, Any] = {"delay": DELAY_SECONDS, "mininterval": interval, "leave": False, "dynamic_ncols": True}
         super().__init__(*args, **options | quiet)
 
     def display(self, *args: Any, **options: Any) -> Any:
         # tqdm's own delay does not hold back a bar whose label changes, as a download's does.
-        return time.time() - self.start_t >= self.delay and super().display(*args, **options)
+        return time.time() - self.start_t >= DELAY_SECONDS and super().display(*args, **options)
 
 
 def progress(label: str, total: int | None, unit: str) -> DelayedBar:
