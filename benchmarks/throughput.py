@@ -6,6 +6,7 @@ import random
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -28,6 +29,7 @@ from .contenders import Job, Result, run_dethrone, run_reference, run_trl
 Contender = Callable[[Job], Result]
 
 TASKS = ("train", "score")
+TRIAL_STEPS = 2
 REFERENCE = "reference loop, fp32"
 
 
@@ -48,7 +50,7 @@ def measure(name: str, contender: Contender, job: Job) -> Result:
 
 
 def best_of_trl(job: Job, precision: str) -> dict[str, Contender]:
-    """Its fastest setting for each task."""
+    """Its fastest setting for each task, found in short trials."""
     longest = max(map(len, job.samples))  # a shorter pack would cut samples
     sizes = {"padded": (1, 4), "padding-free": (2, 4, 8), "packing": (longest, max(longest, 512))}
     settings: dict[str, Contender] = {
@@ -56,7 +58,8 @@ def best_of_trl(job: Job, precision: str) -> dict[str, Contender]:
         for layout in sizes
         for size in sizes[layout]
     }
-    results = {name: measure(name, contender, job) for name, contender in settings.items()}
+    trial = replace(job, steps=min(job.steps, TRIAL_STEPS))
+    results = {name: measure(name, contender, trial) for name, contender in settings.items()}
     winners = [max((result.speed[task], name) for name, result in results.items())[1] for task in TASKS]
     return {name: settings[name] for name in winners}
 

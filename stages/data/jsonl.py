@@ -30,8 +30,11 @@ def _parse(line: str, place: str) -> dict[str, Any]:
         raise UserError(f"{place}: longer than the limit of {MAX_LINE_CHARACTERS:,} characters. {FIX}.")
     if not line.isascii() and SURROGATE.search(line):
         raise UserError(f"{place}: not UTF-8 text. Save the file as JSON Lines in UTF-8, uncompressed.")
+    line = line.lstrip("\ufeff")  # files joined with `cat` keep each byte-order mark
+    if line.lstrip().startswith("["):
+        raise UserError(f"{place}: a JSON array, where JSON Lines is expected. {FIX}, as `jq -c '.[]'` does.")
     try:
-        row = DECODER.decode(line.lstrip("\ufeff"))  # files joined with `cat` keep each byte-order mark
+        row = DECODER.decode(line)
     except json.JSONDecodeError as error:
         raise UserError(
             f"{place}: not valid JSON ({error.msg.removesuffix(' at')} at column {error.pos + 1}). {FIX}."
