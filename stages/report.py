@@ -19,7 +19,6 @@ def summary(params: dict[str, Any], metrics: dict[str, dict[str, float]], verdic
         "unusable": fetch["dropped"],
         "duplicate": snapshot["duplicates"],
         "over the caps": snapshot["over_cap"],
-        "with no target": encode["no_target"],
     }
     source = (
         "the built-in sample (model-written)"
@@ -31,12 +30,17 @@ def summary(params: dict[str, Any], metrics: dict[str, dict[str, float]], verdic
         if train["best_step"]
         else "step 0 (no step beat the start)"
     )
+    cut = (
+        f"{encode['at_max_length']:,} of those at {encode['max_length']:,} tokens, "
+        f"and {encode['no_target']:,} more dropped with no target left"
+    )
     rows = {
         "base": params["model.base"],
         "start": params["model.start"],
         "data": f"{fetch['rows']:,} rows from {source}",
         "left out": ", ".join(f"{count:,} {reason}" for reason, count in left_out.items() if count),
         "snapshot": ", ".join(f"{snapshot[split]:,} {split}" for split in paths.SPLITS),
+        "cut": cut if encode["at_max_length"] or encode["no_target"] else "",
         "training": f"{train['epochs']:.2g} epochs at {train['tokens_per_second']:,.0f} tokens a second",
         "skipped": f"{train['skipped_steps']} steps with a non-finite gradient" if train["skipped_steps"] else "",
         "challenger": f"{paths.MODEL}, from {chosen}, validation win-rate {train['best_validation_win_rate']:.1%}",

@@ -138,7 +138,11 @@ def test_samples_are_cut_at_the_shorter_context(tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "reason"),
-    [({"size": 300}, "tokenizers differ"), ({"template": CHATML.replace("brief", "kind")}, "chat templates differ")],
+    [
+        ({"size": 300}, "tokenizers differ"),
+        ({"size": 300, "template": None}, "tokenizers differ"),
+        ({"template": CHATML.replace("brief", "kind")}, "chat templates differ"),
+    ],
 )
 def test_models_whose_tokens_differ_are_refused_with_the_reason(tmp_path, options, reason):
     other = save_model(tmp_path / "other", tokenizer=make_tokenizer(**options))

@@ -96,7 +96,11 @@ def test_a_folder_gives_its_visible_json_lines_files(here):
     for name in ("b.jsonl", "sub/a.JSONL", "notes.txt", "._b.jsonl", ".ipynb_checkpoints/b.jsonl"):
         (here / "data" / name).parent.mkdir(parents=True, exist_ok=True)
         (here / "data" / name).touch()
-    assert list(files("data")) == ["data/b.jsonl", "data/sub/a.JSONL"]
+    (here / "data" / "link").symlink_to(here / "data" / "sub")
+    assert list(files("data")) == ["data/b.jsonl", "data/link/a.JSONL", "data/sub/a.JSONL"]
+    (here / "data" / "more.jsonl.gz").touch()
+    with pytest.raises(UserError, match=r"data/more.jsonl.gz looks like data"):
+        files("data")
 
 
 @pytest.mark.parametrize(

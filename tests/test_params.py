@@ -21,6 +21,9 @@ def error_for(params):
     ("path", "value", "fix"),
     [
         ("train.lr", "fast", "valid number"),
+        ("train.lr", "1e-4", "without quotes"),
+        ("lr", 0.1, "Did you mean train.lr?"),
+        ("margn", 0.1, "Did you mean margin?"),
         ("train.lr", 0, "greater than 0"),
         ("train.lr", float("nan"), "finite"),
         ("train.lr", None, "is null"),
@@ -35,7 +38,7 @@ def error_for(params):
         ("model.start", "", "at least 1 character"),
         ("fetch.source", "files", "fetch.paths is empty"),
         ("fetch.paths", ["a.jsonl"], "Set fetch.source to files"),
-        ("fetch.response_field", "prompt", "the same field"),
+        ("fetch.response_field", "Prompt", "the same field"),
         ("snapshot.test_fraction", 0.95, "nothing to train on"),
     ],
 )

@@ -96,7 +96,8 @@ def test_every_row_is_accounted_for(finished):
     fetch, snapshot, encode = (finished.metrics(stage) for stage in ("fetch", "snapshot", "encode"))
     assert (fetch["rows"], fetch["dropped"], snapshot["duplicates"], encode["no_target"]) == (205, 1, 3, 1)
     assert sum(pq.read_metadata(file).num_rows for file in (finished.root / "outputs/base_losses").iterdir()) == 200
-    assert "1 unusable, 3 duplicate, 1 with no target" in finished.output
+    assert "1 unusable, 3 duplicate" in finished.output
+    assert f"{encode['at_max_length']} of those at 140 tokens, and 1 more dropped" in finished.output
 
 
 def test_the_output_is_quiet(finished):

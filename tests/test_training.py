@@ -126,3 +126,4 @@ def test_the_best_step_is_exported_and_old_checkpoints_go(tmp_path, scores, best
     assert [step_of(folder) for folder in kept] == [best, 3, 4]
     assert json.loads((kept[-1] / "checkpoint.json").read_text()) == {"format": 1, "step": 4}
     assert step_of(tmp_path / "model") == best
+    assert len({file.stat().st_mode for file in (tmp_path / "model").iterdir()}) == 1

@@ -1,5 +1,6 @@
 """Which files the data comes from."""
 
+import glob
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -11,6 +12,7 @@ from ..runtime.paths import user_path
 
 SAMPLE_FILE = Path(__file__).with_name("sample.jsonl")
 SUFFIXES = (".jsonl", ".ndjson")
+OTHER_DATA_SUFFIXES = (".json", ".csv", ".tsv", ".parquet", ".gz", ".bz2", ".xz", ".zst", ".zip")
 
 
 class FetchParams(Params):
@@ -25,7 +27,7 @@ class FetchParams(Params):
             raise ValueError("fetch.source is files, but fetch.paths is empty. List your files or folders there")
         if self.source != "files" and self.paths:
             raise ValueError("fetch.paths would be ignored. Set fetch.source to files, or fetch.paths to []")
-        if self.fields[0] == self.fields[1]:
+        if self.fields[0].casefold() == self.fields[1].casefold():
             raise ValueError("fetch.prompt_field and fetch.response_field name the same field. Change one")
         return self
 
@@ -42,18 +44,23 @@ def source_files(params: FetchParams) -> dict[str, Path]:
     for text in params.paths:
         path = user_path("fetch.paths", text)
         if path.is_dir():
-            found = [file.relative_to(path) for file in sorted(path.rglob("*")) if file.suffix.lower() in SUFFIXES]
-            # Editors and notebooks keep stale copies under hidden names.
-            visible = [file for file in found if not any(part.startswith(".") for part in file.parts)]
-            if not visible:
-                raise UserError(
-                    f"fetch.paths: {text} holds no .jsonl file. Name the files themselves, or another folder."
-                )
-            files |= {str(text / file): path / file for file in visible}
+            files |= _folder_files(text, path)
         elif path.is_file():
             files[text] = path
         else:
-            raise UserError(
-                f"fetch.paths: {text} does not exist. Give a path from the project's folder, or an absolute one."
-            )
+            raise UserError(f"fetch.paths: {text} does not exist. Name a file or a folder, without wildcards.")
+    return files
+
+
+def _folder_files(text: str, folder: Path) -> dict[str, Path]:
+    # Unlike Path.rglob, this follows linked folders, and skips the stale copies that editors keep under hidden names.
+    found = sorted(map(Path, glob.glob("**/*.*", root_dir=folder, recursive=True)))  # noqa: PTH207
+    if unread := [file for file in found if file.suffix.lower() in OTHER_DATA_SUFFIXES]:
+        raise UserError(
+            f"fetch.paths: {text / unread[0]} looks like data, but only JSON Lines can be read. "
+            "Convert or move it, or list the files to use in place of the folder."
+        )
+    files = {str(text / file): folder / file for file in found if file.suffix.lower() in SUFFIXES}
+    if not files:
+        raise UserError(f"fetch.paths: {text} holds no .jsonl file. Name the files themselves, or another folder.")
     return files

@@ -1,7 +1,7 @@
 """Read params.yaml as DVC does, and check it."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -64,10 +64,9 @@ def _explain(section: Any, errors: list[ErrorDetails]) -> str:
     error = min(errors, key=lambda each: each["type"] != "extra_forbidden")
     path, kind = ".".join(map(str, error["loc"])) or "the file", error["type"]
     if kind == "extra_forbidden":
-        *parents, key = map(str, error["loc"])
-        for parent in parents:
-            section = section.model_fields[parent].annotation
-        close = [".".join([*parents, name]) for name in difflib.get_close_matches(key, section.model_fields, n=1)]
+        names = list(_names(section))
+        misplaced = [name for name in names if name.rpartition(".")[2] == error["loc"][-1]]
+        close = misplaced or difflib.get_close_matches(path, names, n=1, cutoff=0.8)
         return f"{path} is not a param. " + (
             f"Did you mean {close[0]}?" if close else "Remove it, or see docs/params.md."
         )
@@ -78,5 +77,14 @@ def _explain(section: Any, errors: list[ErrorDetails]) -> str:
     if kind == "value_error":
         shown = "" if isinstance(error["input"], Mapping) else f" is {error['input']!r}"
         return f"{path}{shown}: {error['ctx']['error']}."
+    if kind in ("int_type", "float_type") and isinstance(error["input"], str):
+        return f"{path} is the text {error['input']!r}, but should be a valid number, without quotes."
     value = "null" if error["input"] is None else repr(error["input"])
     return f"{path} is {value}, but {error['msg'].split(' ', 1)[1]}."
+
+
+def _names(section: Any) -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        yield name
+        if hasattr(field.annotation, "model_fields"):
+            yield from (f"{name}.{inner}" for inner in _names(field.annotation))

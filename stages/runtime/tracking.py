@@ -78,7 +78,7 @@ def _open_store() -> tuple[MlflowClient, str]:
     """The client and the experiment's id."""
     root = paths.root()
     server = os.environ.get("MLFLOW_TRACKING_URI")
-    name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "dethrone")
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "dethrone"
     try:
         # Two processes that create the store at once crash one of them.
         with FileLock(root / "mlflow.db.lock"):

@@ -23,7 +23,9 @@ class DuelEncoder:
         for other in self.others:
             theirs = other.encode(sample_id, messages)
             if not (encoded.same_as(theirs) if encoded else theirs is None):
-                differing = "tokenizers" if self.base.render(messages) == other.render(messages) else "chat templates"
+                same_vocabulary = self.base.backend.get_vocab() == other.backend.get_vocab()
+                same_text = self.base.render(messages) == other.render(messages)
+                differing = "chat templates" if same_vocabulary and not same_text else "tokenizers"
                 raise UserError(
                     f"{self.base.name} and {other.name} give different tokens for sample {sample_id}, because their "
                     f"{differing} differ, so their losses cannot be compared. "

@@ -1,5 +1,6 @@
 """Load and save models."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ def load_model(name: str, folder: Path, device: torch.device) -> Any:
         )
     except Exception as error:  # a damaged file raises whatever its parser does
         raise UserError(
-            f"{name}: cannot load the model: {first_line(error)}. Choose a causal language model in safetensors."
+            f"{name}: cannot load the model: {first_line(error)}. It must be a causal one, in whole safetensors."
         ) from None
     model, report = loaded
     if missing := sorted(report["missing_keys"]):
@@ -37,3 +38,6 @@ def load_model(name: str, folder: Path, device: torch.device) -> Any:
 def save_model(model: Any, tokenizer: Any, folder: Path) -> None:
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    # safetensors ignores the umask, which would keep a serving process under another user from the weights.
+    for weights in folder.glob("*.safetensors"):
+        shutil.copymode(folder / "config.json", weights)
