@@ -84,7 +84,7 @@ def _commit(param: str, name: str) -> str:
 
     repo, _, revision = name.partition("@")
     try:
-        return Path(hf_hub_download(repo, "config.json", revision=revision or None)).parent.name
+        return Path(hf_hub_download(repo, "config.json", revision=revision or None, tqdm_class=DelayedBar)).parent.name
     except (OSError, ValueError) as error:
         raise UserError(
             f"{param}: {name} is neither a folder nor a hub model within reach ({first_line(error)}). "
