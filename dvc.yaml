@@ -101,6 +101,7 @@ stages:
     deps:
       - outputs/check/base.json
       - outputs/check/evaluate.json
+      - outputs/check/team.json
       - outputs/model
       - outputs/snapshot/validation.parquet
       - outputs/snapshot/test.parquet
@@ -116,10 +117,12 @@ stages:
       - stages/runtime/errors.py
       - stages/runtime/files.py
       - stages/runtime/fingerprints.py
+      - stages/runtime/launching
       - stages/runtime/params.py
       - stages/runtime/paths.py
       - stages/runtime/progress.py
       - stages/runtime/secrecy.py
+      - stages/runtime/team.py
       - stages/runtime/tracking
       - stages/scoring/__init__.py
       - stages/scoring/base_table.py
@@ -168,10 +171,13 @@ stages:
       - stages/runtime/files.py
       - stages/runtime/fingerprints.py
       - stages/runtime/interrupts.py
+      - stages/runtime/launching
       - stages/runtime/params.py
       - stages/runtime/paths.py
       - stages/runtime/progress.py
       - stages/runtime/secrecy.py
+      - stages/runtime/slices.py
+      - stages/runtime/team.py
       - stages/runtime/tracking
       - stages/runtime/work.py
       - stages/scoring/__init__.py
@@ -224,6 +230,7 @@ stages:
       - stages/runtime/paths.py
       - stages/runtime/progress.py
       - stages/runtime/secrecy.py
+      - stages/runtime/team.py
       - stages/runtime/tracking
       - stages/scoring/__init__.py
       - stages/scoring/engine
@@ -256,6 +263,7 @@ stages:
     deps:
       - outputs/check/base.json
       - outputs/check/privacy.json
+      - outputs/check/team.json
       - outputs/tokens/train.arrow
       - outputs/tokens/validation.arrow
       - outputs/tokens/test.arrow
@@ -265,10 +273,12 @@ stages:
       - stages/runtime/errors.py
       - stages/runtime/files.py
       - stages/runtime/fingerprints.py
+      - stages/runtime/launching
       - stages/runtime/params.py
       - stages/runtime/paths.py
       - stages/runtime/progress.py
       - stages/runtime/secrecy.py
+      - stages/runtime/team.py
       - stages/runtime/tracking
       - stages/scoring/__init__.py
       - stages/scoring/base_table.py
@@ -469,10 +479,14 @@ stages:
       - stages/runtime/errors.py
       - stages/runtime/files.py
       - stages/runtime/fingerprints.py
+      - stages/runtime/launching/__init__.py
+      - stages/runtime/launching/params.py
       - stages/runtime/params.py
       - stages/runtime/paths.py
       - stages/runtime/progress.py
       - stages/runtime/secrecy.py
+      - stages/runtime/slices.py
+      - stages/runtime/team.py
       - stages/runtime/tracking
       - stages/scoring/__init__.py
       - stages/scoring/params.py

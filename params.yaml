@@ -107,7 +107,14 @@ train:
     epsilon: null             # the budget for differential privacy, earlier phases included; null: off
     delta: 1e-6               # well below 1 / the number of training samples
     max_sample_norm: 1.0      # each sample's gradient is clipped to this
+
+  processes: 1                # on each machine, one for each GPU; they share training and scoring
+  shard: false                # split the weights among them too, for a model that does not fit one GPU
+  nodes: 1                    # machines; the others run `dethrone join <rank>`
+  rendezvous: null            # where they meet: this machine's address and a free port, such as 10.0.0.1:29500
+
   gradient_checkpointing: false  # less memory, more time
+  compile: false              # torch.compile each layer: a slower start, for faster steps
   pack_tokens: null           # tokens in one forward pass; null: by the machine
   precision: auto             # auto (bf16 where the hardware has it), fp32 or bf16; weights stay fp32
   export_dtype: fp32          # fp32, bf16 or fp16

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from .runtime import paths, secrecy
+from .runtime import paths, secrecy, team
 from .runtime.errors import UserError, exit_on_user_error
 from .runtime.files import clear, read_json
+from .runtime.launching.params import TeamParams
+from .runtime.launching.worker import together
 from .runtime.params import StageParams
 from .runtime.tracking import track
 from .scoring.base_table import BaseLosses, write_base_losses
@@ -20,31 +22,39 @@ class Stage(StageParams):
     score_precision: Precision
 
 
+def finite_losses(scorer: CachedScorer, samples: TokenFile, split: str) -> BaseLosses:
+    losses = scorer.losses(samples, f"scoring {split}")
+    if not np.isfinite(losses).all():
+        raise UserError(
+            f"{scorer.model.name} has a non-finite loss on sample {samples[np.isfinite(losses).argmin()].id}, so there "
+            "is nothing to beat. Set score_precision to fp32, or choose another model.base."
+        )
+    return BaseLosses(losses, scorer.precision)
+
+
 def main() -> None:
-    params, base = Stage.load(), Pin.read("base")
-    with track("base_losses", params.dotted() | base.params("base")) as run:
-        clear(paths.BASE_LOSSES)
-        device = choose_device(params.device)
-        precision = choose_precision(params.score_precision, device, training=False)
-        run.log_params({"chosen.device": str(device), "chosen.score_precision": precision})
+    params, base, layout = Stage.load(), Pin.read("base"), TeamParams.read()
+    device, logged = choose_device(params.device), params.dotted() | base.params("base")
+    with together("base_losses", layout, device), team.if_leading(track("base_losses", logged)) as run:
+        precision = team.agree(choose_precision(params.score_precision, device, training=False))
         splits = {split: TokenFile(paths.tokens_file(split)) for split in paths.SPLITS}
         if not read_json(secrecy.FILE)["score_train"]:
-            write_base_losses(paths.split_file(paths.BASE_LOSSES, "train"), [], BaseLosses(np.empty(0), precision))
             del splits["train"]
         extremes = [sample for samples in splits.values() for sample in samples.extremes()]
-        kept, metrics = CachedScorer(base, device, precision, extremes), {}
-        for split, samples in splits.items():
-            losses = kept.losses(samples, f"scoring {split}")
-            if not np.isfinite(losses).all():
-                raise UserError(
-                    f"{base.name} has a non-finite loss on sample {samples[np.isfinite(losses).argmin()].id}, so there "
-                    "is nothing to beat. Set score_precision to fp32, or choose another model.base."
-                )
-            write_base_losses(paths.split_file(paths.BASE_LOSSES, split), samples.ids(), BaseLosses(losses, precision))
-            metrics[f"{split}_base_loss"] = float(losses.mean())
+        kept = CachedScorer(base, device, precision, extremes, layout.is_sharded)
+        found = {split: finite_losses(kept, samples, split) for split, samples in splits.items()}
+        if not run:
+            return
+
+        clear(paths.BASE_LOSSES)
+        for split, losses in ({"train": BaseLosses(np.empty(0), precision)} | found).items():
+            ids = splits[split].ids() if split in found else np.empty(0, "S")
+            write_base_losses(paths.split_file(paths.BASE_LOSSES, split), ids, losses)
+        metrics = {f"{split}_base_loss": float(losses.values.mean()) for split, losses in found.items()}
         metrics["tokens_per_second"] = kept.scorer.scored_tokens / kept.scorer.scoring_seconds if kept.scored else 0
         withheld = ("train_base_loss", "tokens_per_second") if secrecy.is_private() else ()
         metrics = {name: value for name, value in metrics.items() if name not in withheld}
+        run.log_params({"chosen.device": str(device), "chosen.score_precision": precision})
         run.conclude(metrics | {"scored": kept.scored, "reused": kept.reused})
 
 

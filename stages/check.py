@@ -15,6 +15,7 @@ from .runtime import paths, secrecy
 from .runtime.errors import UserError, exit_on_user_error, require_extra
 from .runtime.files import read_json, write_json
 from .runtime.fingerprints import fingerprints
+from .runtime.launching.params import FILE as TEAM_FILE
 from .runtime.params import Params, read_params
 from .scoring.params import Device, EvaluateParams, Margin, ModelParams, Precision
 from .scoring.pins import pin
@@ -37,6 +38,19 @@ class AllParams(Params):
     evaluate: EvaluateParams = EvaluateParams()
     benchmark: BenchmarkParams = BenchmarkParams()
     report: ReportParams = ReportParams()
+
+    def require_spreadable(self) -> None:
+        if self.train.processes > 1 and ":" in self.device:
+            raise UserError(
+                f"device is {self.device}, but each of train.processes needs a GPU of its own. Set it to cuda, and "
+                "choose the GPUs with CUDA_VISIBLE_DEVICES."
+            )
+        for name, suite in self.benchmark.suites.items():
+            if self.train.is_sharded and suite.writes and suite.in_training:
+                raise UserError(
+                    f"A sharded model cannot write texts. Remove benchmark.suites.{name}.in_training, or set "
+                    "train.shard to false."
+                )
 
 
 def hashed(files: dict[str, Path]) -> dict[str, str]:
@@ -73,6 +87,7 @@ def pin_suites(params: AllParams) -> dict[str, Any]:
 def inspect() -> tuple[dict[Path, Any], dict[str, float]] | None:
     """What to write, and the metrics. None if that is what the last run wrote."""
     params = AllParams.parse(read_params())
+    params.require_spreadable()
     if params.train.lora.rank:
         require_extra("peft", "lora")
     if is_private := params.train.privacy.epsilon is not None:
@@ -90,6 +105,7 @@ def inspect() -> tuple[dict[Path, Any], dict[str, float]] | None:
         # DVC refuses a section that params.yaml lacks, as an older file does. So these travel in files.
         paths.CHECK / "evaluate.json": params.evaluate.model_dump(),
         paths.CHECK / "suites.json": pin_suites(params),
+        TEAM_FILE: params.train.team(),
         secrecy.FILE: {"private": is_private, "score_train": params.train.reads_base_losses},
         paths.BASE_PHASES: [phase.model_dump() for phase in spent],
     }

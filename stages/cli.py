@@ -47,6 +47,9 @@ def parser() -> argparse.ArgumentParser:
     option = command("ui", "start a light MLflow UI on this machine, and print the link to the runs")
     option("--port", type=number(int, 0, 2**16), help="default: 5000, or a free one")
 
+    option = command("join", "lend this machine to a run on several, which `dvc` starts on the first")
+    option("rank", type=number(int, 1), help="this machine's number, from 1 to train.nodes - 1")
+
     command("round", "keep the finished run, and point params.yaml at the next round")
 
     option = command("leftovers", "list the work of training runs that did not finish")

@@ -7,9 +7,11 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from .data.samples import conversation, read_samples
-from .runtime import paths
+from .runtime import paths, team
 from .runtime.errors import UserError, exit_on_user_error
 from .runtime.files import clear, read_json, write_json, write_text
+from .runtime.launching.params import TeamParams
+from .runtime.launching.worker import together
 from .runtime.params import StageParams
 from .runtime.tracking import track
 from .scoring.base_table import read_base_losses
@@ -49,13 +51,13 @@ def require_same_tokens(samples: TokenFile, split: str, tokenizer: Any) -> None:
 
 def main() -> None:
     params, split = Stage.load(), read_json(paths.CHECK / "evaluate.json")["split"]
-    with track("evaluate", params.dotted() | {"evaluate.split": split}) as run:
-        clear(paths.EVALUATION)
+    device, layout = choose_device(params.device), TeamParams.read()
+    logged = params.dotted() | {"evaluate.split": split}
+    with together("evaluate", layout, device), team.if_leading(track("evaluate", logged)) as run:
         samples, tokenizer = TokenFile(paths.tokens_file(split)), load_tokenizer(NAME, paths.MODEL)
         base = read_base_losses(paths.split_file(paths.BASE_LOSSES, split), samples)
         require_same_tokens(samples, split, tokenizer)
-        device = choose_device(params.device)
-        scorer = Scorer(NAME, load_model(NAME, paths.MODEL, device), samples.extremes())
+        scorer = Scorer(NAME, load_model(NAME, paths.MODEL, device, layout.is_sharded), samples.extremes())
         losses = scorer.losses(samples, base.precision, f"scoring {split}")
         metrics = duel(losses, base.values, params.margin)
 
@@ -63,12 +65,16 @@ def main() -> None:
         chosen = [sample for _, sample in shown]
         own = scorer.score(chosen, base.precision)
         del scorer  # without the cache, the base must be loaded
-        theirs = CachedScorer(Pin.read("base"), device, base.precision, samples.extremes()).target_losses(chosen)
+        kept = CachedScorer(Pin.read("base"), device, base.precision, samples.extremes(), layout.is_sharded)
+        theirs = list(kept.target_losses(chosen))
+        if not run:
+            return
+
+        clear(paths.EVALUATION)
         examples = [
             {"id": sample.id, "end": end, "pieces": list(pieces(sample, tokenizer.backend_tokenizer, *both))}
             for (end, sample), *both in zip(shown, theirs, own, strict=True)
         ]
-
         words = verdict(metrics, params.margin, split)
         write_text(paths.EVALUATION / "verdict.txt", words + "\n")
         write_json(paths.EVALUATION / "examples.json", examples)

@@ -33,6 +33,8 @@ def error_for(params):
         ("train.schedule.cycles", 0, "greater than or equal to 1"),
         ("train.metric", "wins", "'win_rate'"),
         ("train.momentum", 0.9, "is not a param"),
+        ("train.nodes", 2, "Set train.rendezvous"),
+        ("train.rendezvous", "10.0.0.1", "a free port"),
         ("train", 3, "section"),
         ("margin", 1, "less than 1"),
         ("device", "gpu", "use auto, cpu, cuda"),
@@ -52,6 +54,25 @@ def test_a_bad_value_gives_one_line_with_its_path_and_the_fix(path, value, fix):
     message = error_for(with_changes(default_params(), {path: value}))
     assert path in message
     assert fix in message
+
+
+@pytest.mark.parametrize(
+    ("changes", "fix"),
+    [
+        ({"train.privacy.epsilon": 8}, "train.processes would void the privacy guarantee"),
+        ({"train.shard": True, "train.optimizer": "shampoo"}, "set train.shard to false"),
+        ({"device": "cuda:1"}, "CUDA_VISIBLE_DEVICES"),
+        (
+            {"train.shard": True, "benchmark.suites": {"a": {"kind": "generation", "path": "a", "in_training": 4}}},
+            "Remove benchmark.suites.a.in_training",
+        ),
+    ],
+)
+def test_what_several_processes_cannot_do_exactly_is_refused_for_them_alone(changes, fix):
+    params = with_changes(default_params(), changes)
+    AllParams.parse(params).require_spreadable()
+    with pytest.raises(UserError, match=fix):
+        AllParams.parse(with_changes(params, {"train.processes": 2})).require_spreadable()
 
 
 def test_a_misspelt_key_gets_the_right_one_whether_or_not_that_is_there_too():

@@ -38,17 +38,21 @@ def import_extra(module: str, extra: str) -> Any:
     return import_module(module)
 
 
+def advice(error: BaseException) -> str | None:
+    """What to tell the user, unless it is a fault of ours."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "The disk is full. Free some space, and run the same command again."
+    return str(error) if isinstance(error, UserError) else None
+
+
 @contextmanager
 def exit_on_user_error(status: int = 1) -> Iterator[None]:
     try:
         yield
-    except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
-        raise SystemExit(status) from None
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+    except Exception as error:
+        if not (message := advice(error)):
             raise
-        print("error: The disk is full. Free some space, and run the same command again.", file=sys.stderr)
+        print(f"error: {message}", file=sys.stderr)
         raise SystemExit(status) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None

@@ -5,7 +5,7 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -15,11 +15,13 @@ import torch
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from ..runtime import team
 from ..runtime.paths import work_folder
 from ..runtime.progress import progress
 from .engine.models import load_model
 from .engine.routes import Losses, TargetLosses, means
 from .engine.scorer import Scorer
+from .engine.shares import pooled
 from .pins import Pin
 from .tokens import Encoded, TokenFile, chunks
 
@@ -27,8 +29,11 @@ from .tokens import Encoded, TokenFile, chunks
 class CachedScorer:
     """The model is loaded only if something is new to it."""
 
-    def __init__(self, model: Pin, device: torch.device, precision: str, extremes: Sequence[Encoded]) -> None:
+    def __init__(
+        self, model: Pin, device: torch.device, precision: str, extremes: Sequence[Encoded], sharded: bool = False
+    ) -> None:
         self.model, self.device, self.precision, self.extremes = model, device, precision, extremes
+        self.sharded = sharded
         # Whatever else could change a loss by more than rounding is part of the name.
         code = [file.read_text("utf-8") for file in sorted(Path(__file__).with_name("engine").glob("*.py"))]
         scorer = [model.commit or model.fingerprint, precision, device.type, version("transformers"), code]
@@ -39,8 +44,8 @@ class CachedScorer:
     @cached_property
     def scorer(self) -> Scorer:
         gc.collect()  # the model before this one, whose parts may refer to each other
-        name = self.model.name
-        return Scorer(name, load_model(name, self.model.folder(weights=True), self.device), self.extremes)
+        name, folder = self.model.name, self.model.folder(weights=True)
+        return Scorer(name, load_model(name, folder, self.device, self.sharded), self.extremes)
 
     def losses(self, samples: TokenFile, label: str) -> Losses:
         with progress(label, int(samples.lengths.sum()), "tok") as bar:
@@ -50,26 +55,32 @@ class CachedScorer:
         self, samples: Iterable[Encoded], advance: Callable[[int], object] = int
     ) -> Iterator[NDArray[np.float32]]:
         for chunk in chunks(samples):  # one at a time, so that an interrupted run keeps its work
-            # Two members of a sweep would both score what is new. One waits, and finds it done.
-            with FileLock(f"{self.path}.lock"), closing(sqlite3.connect(self.path)) as store, store:
+            with team.if_leading(self._store()) as store:
                 found = self._look_up_or_score(store, chunk, advance)
             yield from found
 
+    @contextmanager
+    def _store(self) -> Iterator[sqlite3.Connection]:
+        # Two members of a sweep would both score what is new. One waits, and finds it done.
+        with FileLock(f"{self.path}.lock"), closing(sqlite3.connect(self.path)) as store, store:
+            store.execute("CREATE TABLE IF NOT EXISTS losses (key BLOB PRIMARY KEY, targets BLOB)")
+            yield store
+
     def _look_up_or_score(
-        self, store: sqlite3.Connection, chunk: list[Encoded], advance: Callable[[int], object]
+        self, store: sqlite3.Connection | None, chunk: list[Encoded], advance: Callable[[int], object]
     ) -> TargetLosses:
-        store.execute("CREATE TABLE IF NOT EXISTS losses (key BLOB PRIMARY KEY, targets BLOB)")
         keys = list(map(_key, chunk))
-        rows = store.execute(f"SELECT key, targets FROM losses WHERE key IN ({','.join('?' * len(keys))})", keys)
-        known = {key: np.frombuffer(blob, np.float32) for key, blob in rows}
-        new = {key: sample for key, sample in zip(keys, chunk, strict=True) if key not in known}
+        query = f"SELECT key, targets FROM losses WHERE key IN ({','.join('?' * len(keys))})"
+        known = {key: np.frombuffer(blob, np.float32) for key, blob in (store.execute(query, keys) if store else ())}
+        new = {keys[i]: chunk[i] for i in team.agree([i for i, key in enumerate(keys) if key not in known])}
         self.scored, self.reused = self.scored + len(new), self.reused + len(chunk) - len(new)
         advance(sum(map(len, chunk)) - sum(map(len, new.values())))
         if new:
             known |= zip(new, self.scorer.score(list(new.values()), self.precision, advance), strict=True)
+        if store:
             finite = [(key, known[key].tobytes()) for key in new if np.isfinite(known[key]).all()]
             store.executemany("INSERT INTO losses VALUES (?, ?)", finite)
-        return [known[key] for key in keys]
+        return pooled(chunk, {i: known[key] for i, key in enumerate(keys)} if store else {})
 
 
 def _key(sample: Encoded) -> bytes:

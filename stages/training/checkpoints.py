@@ -6,6 +6,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
+from ..runtime import team
 from ..runtime.errors import UserError, first_line
 from ..runtime.files import clear, read_json, write_json
 from ..scoring.engine.models import share_weights
@@ -38,11 +39,10 @@ class Checkpoints:
         return sorted(int(path.name.removeprefix("step-")) for path in self.folder.glob("step-*"))
 
     def resume(self) -> Progress | None:
-        if not self.steps():
+        if not (steps := team.agree(self.steps())):
             return None
-        step = self.steps()[-1]
-        self.restore(step)
-        return Progress.model_validate_json((self.path(step) / PROGRESS).read_bytes())
+        self.restore(steps[-1])
+        return Progress.model_validate_json((self.path(steps[-1]) / PROGRESS).read_bytes())
 
     def restore(self, step: int) -> None:
         self.learner.weights.blend(self.path(step), 1)
@@ -54,10 +54,12 @@ class Checkpoints:
         needed = {*self.kept(progress), *to_average(progress, params)}
         if params.revert.enabled or params.remerge.enabled:
             needed.add(max(progress.accepted))
-        if at_once or progress.stopped_by or progress.step in needed or progress.step % params.checkpoint_every == 0:
+        is_due = at_once or progress.stopped_by or progress.step % params.checkpoint_every == 0
+        if team.agree(is_due or progress.step in needed):
             self.save(self.path(progress.step), progress)
-            for step in set(self.steps()) - needed - {progress.step}:
+            for step in set(self.steps()) - needed - {progress.step} if team.leads() else ():
                 clear(self.path(step).rename(self.folder / "unfinished"))
+            team.wait()  # so that no one reads it, or leaves, before it is whole
 
     def kept(self, progress: Progress) -> set[int]:
         """Those that the user gets: the last few, and the best."""
@@ -70,6 +72,11 @@ class Checkpoints:
     def save(self, target: Path, progress: Progress, with_state: bool = True) -> None:
         # Under another name until it is whole, so that a kill never leaves half a checkpoint that looks like one.
         draft = self.folder / "unfinished"
+        if not team.leads():  # it only hands over its shards
+            self.learner.weights.save(draft)
+            if with_state:
+                self.learner.driver.save(draft / OPTIMIZER)
+            return
         try:
             clear(draft)
             self.learner.weights.save(draft)

@@ -4,14 +4,14 @@ import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from safetensors import SafetensorError
 
 from ..runtime import paths
 from ..runtime.files import clear
-from ..scoring.engine.models import load_model, share_weights
+from ..scoring.engine.models import read_model, share_weights
 from .checkpoints import ABOUT, PROGRESS, STATE, Checkpoints, cannot_write, to_average
 from .guards import is_damaged, merit, ranked
 from .progress import Metrics, Progress
@@ -61,8 +61,7 @@ def export(choice: Choice, checkpoints: Checkpoints, progress: Progress) -> None
 def _narrow(source: Path, target: Path, dtype: torch.dtype) -> None:
     for file in target.glob("model*.safetensors*"):
         file.unlink()  # a link to the checkpoint's
-    model: Any = load_model(str(source), source, torch.device("cpu"))
-    model.to(dtype).save_pretrained(target)
+    read_model(str(source), source).to(dtype).save_pretrained(target)
     share_weights(target)
 
 

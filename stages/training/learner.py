@@ -8,9 +8,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ..runtime import team
 from ..runtime.errors import UserError
+from ..runtime.slices import whole
 from ..scoring.engine.head import dense_grad
 from ..scoring.engine.scorer import Scorer
+from ..scoring.engine.shards import is_sharded
 from ..scoring.tokens import Encoded
 from ..scoring.wins import Losses, duel
 from .batches import batch_size, draw, planned_steps
@@ -60,10 +63,12 @@ class Learner:
             terms = objective(losses, self.base_losses[rows], params)
             used = int((~terms.is_skipped).sum())
             gradients = list(map(dense_grad, self.weights.named.values()))
+            if not is_sharded(self.weights.model):  # which sums each pack's as it goes, and never holds one whole
+                team.add_up(gradients)
             if 0 < used < size:
                 torch._foreach_mul_(gradients, size / used)
             limit = params.max_grad_norm or math.inf
-            norm = torch.nn.utils.clip_grad_norm_(self.weights.named.values(), limit, foreach=True).item()
+            norm = whole(torch.nn.utils.clip_grad_norm_(self.weights.named.values(), limit, foreach=True)).item()
             # With no gradient, momentum and decay would still move the weights.
             if math.isfinite(norm) and terms.slopes.any():
                 self._update(progress.step, lr)
@@ -108,4 +113,6 @@ class Learner:
         try:
             self.driver.step(number, lr)
         except torch.OutOfMemoryError:
-            raise UserError("The optimizer's state does not fit in memory. Set train.lora.rank, to 16 say.") from None
+            raise UserError(
+                "The optimizer's state does not fit in memory. Set train.lora.rank, to 16 say, or train.shard."
+            ) from None

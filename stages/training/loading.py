@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from ..scoring.engine.models import load_model
+from ..scoring.engine.models import read_model
 from ..scoring.pins import Pin
 from ..scoring.tokenizer import load_tokenizer
 from .learner import Learner
@@ -22,7 +22,9 @@ def learner_class(params: TrainParams) -> type[Learner]:
 
 
 def load_weights(start: Pin, folder: Path, device: torch.device, params: TrainParams) -> Weights:
-    model, tokenizer = load_model(start.name, folder, device), load_tokenizer(start.name, folder)
+    model, tokenizer = read_model(start.name, folder), load_tokenizer(start.name, folder)
     if params.gradient_checkpointing:
         recompute_layers(model)
-    return LoraWeights(model, tokenizer, params, start) if params.lora.rank else Weights(model, tokenizer)
+    weights = LoraWeights(model, tokenizer, params, start) if params.lora.rank else Weights(model, tokenizer)
+    weights.place(device, params.is_sharded)
+    return weights

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from ..runtime import team
 from .checkpoints import Checkpoints
 from .guards import MOST_SKIPPED, judge
 from .learner import Learner
@@ -36,7 +37,7 @@ def train(
         progress.skipped_in_a_row = progress.skipped_in_a_row + 1 if training.get("skipped") else 0
         if progress.step == learner.steps:
             progress.stopped_by = "steps"
-        elif params.minutes and time.monotonic() - started >= 60 * params.minutes:
+        elif params.minutes and team.agree(time.monotonic() - started >= 60 * params.minutes):
             progress.stopped_by = "minutes"
 
         if progress.stopped_by or progress.step % params.eval_every == 0 or progress.skipped_in_a_row == MOST_SKIPPED:

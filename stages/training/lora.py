@@ -11,6 +11,7 @@ from transformers.pytorch_utils import Conv1D
 
 from ..runtime.errors import UserError, import_extra
 from ..runtime.files import read_json
+from ..runtime.slices import like, whole
 from ..scoring.engine.models import save_model
 from ..scoring.pins import Pin
 from .params import TrainParams
@@ -41,7 +42,7 @@ class LoraWeights(Weights):
         super().__init__(model, tokenizer)
 
     @torch.no_grad()
-    def save(self, folder: Path) -> None:
+    def write(self, folder: Path) -> None:
         # Into copies, because merging and unmerging would leave rounding errors in the frozen weights.
         state = {
             name.replace(".base_layer.", "."): value
@@ -63,7 +64,7 @@ class LoraWeights(Weights):
         """Go on with the adapter of the checkpoint that the model was loaded from, which is merged into it."""
         self.blend(folder, 1)
         for layer in self.layers.values():
-            layer.base_layer.weight -= layer.get_delta_weight("default")
+            layer.base_layer.weight -= like(whole(layer.get_delta_weight("default")), layer.base_layer.weight)
         earlier = read_json(folder / ADAPTER / "adapter_config.json")
         self.config.base_model_name_or_path = earlier["base_model_name_or_path"]
         self.config.revision = earlier["revision"]

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from ..runtime.launching.params import TeamParams
 from ..runtime.params import Count, Params, Text, Texts, Whole
 from ..scoring.params import Margin, Precision
 
@@ -81,7 +82,7 @@ class PrivacyParams(Params):
     max_sample_norm: Positive = 1.0
 
 
-class TrainParams(Params):
+class TrainParams(TeamParams):
     steps: Annotated[Whole, Field(ge=0)]
     epochs: Positive | None = None
     minutes: Positive | None = None
@@ -117,6 +118,7 @@ class TrainParams(Params):
     lora: LoraParams = LoraParams()
     privacy: PrivacyParams = PrivacyParams()
     gradient_checkpointing: bool = False
+    compile: bool = False
     pack_tokens: Count | None = None
     precision: Precision
     export_dtype: Literal["fp32", "bf16", "fp16"] = "fp32"
@@ -124,15 +126,28 @@ class TrainParams(Params):
     @model_validator(mode="after")
     def _keeps_its_guarantee(self) -> Self:
         refill = "draws another sample in place of a skipped one, so that one sample would decide who else is drawn"
+        spread = "would send the secret draws, and gradients with no noise yet, to other processes"
         voiding = {
             "relative.skip_won": (self.objective == "relative" and self.relative.skip_won, refill, "false"),
             "loss_floor": (self.loss_floor, refill, "null"),
             "minutes": (self.minutes, "makes the number of steps depend on the samples' lengths", "null"),
+            "processes": (self.processes > 1, spread, "1"),
+            "nodes": (self.nodes > 1, spread, "1"),
+            "compile": (self.compile, "hides the layers at which each sample's gradient is told apart", "false"),
             "final_batch_size": (self.final_batch_size, "changes the rate that the noise is calibrated to", "null"),
         }
         for name, (is_set, reason, off) in voiding.items():
             if self.privacy.epsilon and is_set:
                 raise ValueError(f"train.{name} would void the privacy guarantee: it {reason}. Set it to {off}")
+        return self
+
+    @model_validator(mode="after")
+    def _can_shard(self) -> Self:
+        if self.is_sharded and self.optimizer.lower() not in ("adamw", "sgd"):
+            raise ValueError(
+                f"with train.shard each process steps a slice of every weight, which is known to be exact for adamw "
+                f"and sgd but not for {self.optimizer}. Choose one of those, or set train.shard to false"
+            )
         return self
 
     @property

@@ -40,6 +40,7 @@ class Visibility:
         return self.masks[start, end]
 
 
+@torch.compiler.disable  # its calls depend on each pack's samples
 def packed_attention(
     module: torch.nn.Module,
     query: Tensor,

@@ -11,6 +11,7 @@ from .layers import matmul
 
 # Logits held at once. A chunk of targets is scored and differentiated before the next one starts.
 CHUNK_LOGITS = 2**25
+GPU_CHUNK_LOGITS = 2**28  # more, because each chunk reads and writes the whole head
 # A CPU takes the vocabulary in tiles that stay in its cache through the softmax.
 CPU_TILE = 2048
 
@@ -45,7 +46,7 @@ class Head:
 
         The head's own gradient is added to its `.grad`. Without weights no gradient is taken.
         """
-        step = max(1, CHUNK_LOGITS // self.linear.out_features)
+        step = max(1, (CHUNK_LOGITS if hidden.is_cpu else GPU_CHUNK_LOGITS) // self.linear.out_features)
         chunks = [slice(start, start + step) for start in range(0, len(hidden), step)]
         results = [
             self._chunk(hidden[rows].to(dtype), targets[rows, None], None if weights is None else weights[rows, None])

@@ -41,8 +41,9 @@ def stand_ins(model: Any) -> StandIns:
 def standing_in(forwards: StandIns) -> Iterator[None]:
     with ExitStack() as undo:
         for layer, forward in forwards.items():
+            own = vars(layer).get("forward")
+            undo.callback(partial(setattr, layer, "forward", own) if own else partial(delattr, layer, "forward"))
             layer.forward = forward
-            undo.callback(delattr, layer, "forward")
         yield
 
 
@@ -83,8 +84,9 @@ def _is_rms_norm(layer: Any) -> bool:
         return False
     if getattr(layer, "weight", None) is None or layer.weight.ndim != 1:
         return False
-    x = torch.linspace(-1, 2, len(layer.weight))[None, None]
-    return torch.allclose(layer(x), _rms_norm(layer, x), atol=1e-6)
+    x, weight = (torch.linspace(low, 2, len(layer.weight)) for low in (-1, 1))  # its own weight may be sharded
+    found = torch.func.functional_call(layer, {"weight": weight}, x[None, None])
+    return torch.allclose(found, _RMSNorm.apply(x, weight, layer.variance_epsilon), atol=1e-6)
 
 
 class _RMSNorm(torch.autograd.Function):

@@ -38,27 +38,25 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
 
 
-def pack_budget(device: torch.device, fp32_training: bool) -> int:
-    """In tokens: enough to keep the matmuls busy. More would cost memory, and most of all in fp32 training."""
-    budget = 512 if device.type == "cpu" else 4096
-    return budget * 3 // 4 if fp32_training else budget
-
-
 def prefers_onednn() -> bool:
     """MKL, torch's default for fp32, runs slow code on AMD. oneDNN, also inside torch, is up to twice as fast there."""
     is_amd = str(torch.cpu.get_capabilities().get("cpu_name", "")).startswith("AMD")
     return is_amd and torch.backends.mkldnn.is_available()
 
 
-def tune_memory() -> None:
+def tune_memory(sharded: bool) -> None:
     """Every pack has a new length, which the defaults of both oneDNN and glibc handle badly."""
     gc.set_threshold(700)  # Python's own
     # oneDNN would keep the kernels of the last 1,024 shapes: 350 MB that are never used again.
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache, "32")
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
+    if platform.libc_ver()[0] != "glibc":
+        return
+    trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
+    if sharded:  # hand back each layer's gathered weights, or the heap would grow as large as a replica's
+        libc.mallopt(mmap_threshold, 2**18)
+        libc.malloc_trim(0)
+    else:
         # Keep freed activations for the next pack, in place of faulting them in afresh.
         libc.mallopt(trim_threshold, 2**31 - 1)
         libc.mallopt(mmap_threshold, 2**25)  # the largest allowed

@@ -9,11 +9,26 @@ from transformers import AutoModelForCausalLM
 from transformers.utils.logging import disable_progress_bar
 
 from ...runtime.errors import UserError, first_line
+from .shards import shard
 
 disable_progress_bar()
 
 
-def load_model(name: str, folder: Path, device: torch.device) -> Any:
+def load_model(name: str, folder: Path, device: torch.device, sharded: bool = False) -> Any:
+    return place(read_model(name, folder), device, sharded)
+
+
+def place(model: Any, device: torch.device, sharded: bool) -> Any:
+    try:
+        shard(model, device) if sharded else model.to(device)
+    except torch.OutOfMemoryError:
+        raise UserError(
+            "The model does not fit in the GPU's memory. Set train.shard, with more train.processes."
+        ) from None
+    return model
+
+
+def read_model(name: str, folder: Path) -> Any:
     """In fp32, whatever the file holds: in bf16, a small update rounds to nothing.
 
     Dropout stays off, so that a sample's loss is the same in training as in scoring.
@@ -32,7 +47,7 @@ def load_model(name: str, folder: Path, device: torch.device) -> Any:
         raise UserError(
             f"{name} lacks {len(missing)} weights, such as {missing[0]}. Choose a whole causal language model."
         )
-    return model.to(device).eval()
+    return model.eval()
 
 
 def save_model(model: Any, tokenizer: Any, folder: Path, state: dict[str, torch.Tensor] | None = None) -> None:

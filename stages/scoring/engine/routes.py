@@ -1,4 +1,7 @@
-"""The two ways through a model. Both give each target's loss and, if asked, add to the gradients."""
+"""The two ways through a model. Both give each target's loss and, if asked, add to the gradients.
+
+A sharded model takes its backward pass even where every weight is 0, because the other processes need its layers.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,6 +18,7 @@ from . import attention, packs
 from .head import Scored, dense_grad, measure_head
 from .layers import stand_ins, standing_in
 from .machine import autocast
+from .shards import blocks, is_sharded
 
 Losses = NDArray[np.float64]
 TargetLosses = list[NDArray[np.float32]]  # an array for each sample
@@ -57,7 +61,8 @@ class PlainRoute:
                     logits = self.model(input_ids=tokens[None], use_cache=False).logits[0, :-1]
                 logits, targets = logits[is_target].float(), tokens[1:][is_target]
                 losses = F.cross_entropy(logits, targets, reduction="none")
-                if slope := weight([i], means(by_sample(losses, [sample])))[0] if callable(weight) else weight:
+                slope = weight([i], means(by_sample(losses, [sample])))[0] if callable(weight) else weight
+                if slope is not None and (slope or is_sharded(self.model)):
                     (losses.mean() * float(slope)).backward()
             found.append(Scored(losses.detach(), logits.argmax(1) == targets))
         return Scored.join(found)
@@ -68,9 +73,16 @@ class PackedRoute:
 
     def __init__(self, model: Any, varlen: bool) -> None:
         self.model = model
+        self.trunk = model.trunk if is_sharded(model) else model.base_model
         self.varlen = varlen
         self.head = measure_head(model)
         self.stand_ins = stand_ins(model)
+        self.training_stand_ins = self.stand_ins
+
+    def compile(self) -> None:
+        """Layer by layer, so that one compilation serves them all, and for any length of pack."""
+        layers = blocks(self.model, "train.compile")
+        self.training_stand_ins = self.stand_ins | {each: torch.compile(each.forward, dynamic=True) for each in layers}
 
     def __call__(
         self, samples: Sequence[Encoded], dtype: torch.dtype, weight: Weight = None, share: bool = True
@@ -78,7 +90,7 @@ class PackedRoute:
         pack = packs.build(samples, self.model.device, share)
         with self._rewired(training=weight is not None), torch.set_grad_enabled(weight is not None):
             with autocast(self.model.device, dtype):
-                hidden = self.model.base_model(
+                hidden = self.trunk(
                     input_ids=pack.tokens[None],
                     position_ids=pack.positions[None],
                     # With no mask, transformers would read sample boundaries into the positions by itself.
@@ -91,7 +103,7 @@ class PackedRoute:
                 # The head takes its gradient as it goes, so weights that depend on the losses cost it a second pass.
                 scored, _ = self.head.losses(hidden, pack.targets, dtype)
                 shares = weight(list(range(len(samples))), means(by_sample(scored.losses, samples)))
-                if shares.any():
+                if shares.any() or is_sharded(self.model):
                     each = pack.shares * pack.shares.new_tensor(np.repeat(shares, [s.targets for s in samples]))
                     hidden.backward(self.head.losses(hidden, pack.targets, dtype, each)[1].to(hidden.dtype))
                 return scored
@@ -108,8 +120,8 @@ class PackedRoute:
             config, embedding = self.model.config, self.model.get_input_embeddings()
             undo.callback(setattr, config, "_attn_implementation", config._attn_implementation)
             config._attn_implementation = attention.NAME
-            undo.enter_context(standing_in(self.stand_ins))
-            if training and embedding.weight.is_cpu and embedding.weight.requires_grad:
+            undo.enter_context(standing_in(self.training_stand_ins if training else self.stand_ins))
+            if training and embedding.weight.is_cpu and embedding.weight.requires_grad and not is_sharded(self.model):
                 # Add only the rows in use to the gradient, not a whole table of zeros for each pack.
                 dense_grad(embedding.weight)
                 undo.callback(setattr, embedding, "sparse", embedding.sparse)

@@ -1,0 +1,1 @@
+"""Run a stage in several processes, on one machine or on many."""
