@@ -8,12 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
+from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 from transformers.masking_utils import AttentionMaskInterface, causal_mask_function
 
 from .packs import Pack
 
 NAME = "dethrone_packed"
+QUERY_BLOCK = 160
+KEPT_KEYS = 768  # in a longer sample the scores are computed again for the backward pass, as they grow with its square
 
 
 class Visibility:
@@ -26,18 +29,19 @@ class Visibility:
     def __init__(self, mask_function: Callable[..., Tensor], local_size: int | None = None, **_: Any) -> None:
         self.rule = mask_function
         self.window = local_size
-        self.masks: dict[tuple[int, int], Tensor] = {}
+        self.biases: dict[tuple[int, int], Tensor] = {}
 
     def is_causal(self, length: int) -> bool:
         """Whether, in a sample this long, a token simply sees all before it."""
         return self.rule is causal_mask_function or (self.window is not None and length <= self.window)
 
-    def mask(self, start: int, end: int, device: torch.device) -> Tensor:
-        """For queries at positions start to end, and keys at 0 to end."""
-        if (start, end) not in self.masks:
-            keys = torch.arange(end, device=device)
-            self.masks[start, end] = self.rule(keys[0], keys[0], keys[start:, None], keys[None, :])
-        return self.masks[start, end]
+    def bias(self, start: int, end: int, like: Tensor) -> Tensor:
+        """What is added to the scores of queries at positions start to end, for keys at 0 to end."""
+        if (start, end) not in self.biases:
+            keys = torch.arange(end, device=like.device)
+            sees = self.rule(keys[0], keys[0], keys[start:, None], keys[None, :])
+            self.biases[start, end] = torch.where(sees, 0, -torch.inf).to(like.dtype)
+        return self.biases[start, end]
 
 
 @torch.compiler.disable  # its calls depend on each pack's samples
@@ -55,9 +59,7 @@ def packed_attention(
     **_: Any,
 ) -> tuple[Tensor, None]:
     """Takes (1, heads, tokens, width) and returns (1, tokens, heads, width), as transformers expects."""
-    # Rotary embeddings widen queries and keys under autocast. A CPU's attention is faster left in fp32.
-    dtype = torch.float32 if value.is_cpu else value.dtype
-    query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
+    query, key = query.to(value.dtype), key.to(value.dtype)  # rotary embeddings widen them under autocast
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
     # The prefix attends to itself, and each sample to the prefix and itself.
     sizes = [pack.prefix, *pack.lengths]
@@ -77,14 +79,30 @@ def packed_attention(
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, visibility: Visibility, scale: float, softcap: float | None) -> Tensor:
     start, end = k.shape[2] - q.shape[2], k.shape[2]
-    if softcap is None and start == 0 and visibility.is_causal(end):
+    # On a CPU in bf16, plain matmuls are up to four times as fast as torch's kernel, which has no cap either.
+    if softcap is not None or (q.is_cpu and q.dtype == torch.bfloat16):
+        arguments = q[0], k[0], v[0], visibility, scale, softcap
+        if end > KEPT_KEYS and torch.is_grad_enabled():
+            return checkpoint(_by_matmuls, *arguments, use_reentrant=False, preserve_rng_state=False)[None]
+        return _by_matmuls(*arguments)[None]
+    if start == 0 and visibility.is_causal(end):
         return F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale, enable_gqa=True)
-    mask = visibility.mask(start, end, q.device)
-    if softcap is None:
-        return F.scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=True)
-    k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
-    scores = torch.tanh(q @ k.mT * (scale / softcap)) * softcap
-    return scores.masked_fill(~mask, -torch.inf).softmax(-1, dtype=torch.float32).to(v.dtype) @ v
+    return F.scaled_dot_product_attention(q, k, v, visibility.bias(start, end, q), scale=scale, enable_gqa=True)
+
+
+def _by_matmuls(q: Tensor, k: Tensor, v: Tensor, visibility: Visibility, scale: float, softcap: float | None) -> Tensor:
+    """A block of queries at a time, which stays in the cache and skips the keys after it."""
+    outputs, end = [], k.shape[1] - q.shape[1]
+    for block in (q * scale).split(QUERY_BLOCK, 1):
+        heads, rows, width = block.shape
+        end += rows
+        # The heads that share a key are more rows of one matmul.
+        scores = torch.bmm(block.reshape(len(k), -1, width), k[:, :end].mT)
+        if softcap is not None:
+            scores = torch.tanh(scores / softcap) * softcap
+        shares = (scores.view(heads, rows, end) + visibility.bias(end - rows, end, q)).softmax(-1)
+        outputs.append(torch.bmm(shares.view_as(scores), v[:, :end]).view(heads, rows, -1))
+    return torch.cat(outputs, 1) if outputs[1:] else outputs[0]
 
 
 def _in_one_kernel(query: Tensor, key: Tensor, value: Tensor, sizes: list[int], scale: float) -> Tensor:

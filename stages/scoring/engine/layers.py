@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from types import MethodType
 from typing import Any
 
 import torch
@@ -29,11 +30,11 @@ def stand_ins(model: Any) -> StandIns:
     found: StandIns = {}
     for layer in model.modules() if model.device.type == "cpu" else ():
         if type(layer) in (nn.Linear, Conv1D):
-            found[layer] = partial(_linear, layer)
+            found[layer] = MethodType(_linear, layer)
         elif _is_rms_norm(layer):
-            found[layer] = partial(_rms_norm, layer)
-        elif type(layer) is NewGELUActivation:  # the same formula, in one pass and not in eight
-            found[layer] = partial(nn.functional.gelu, approximate="tanh")
+            found[layer] = MethodType(_rms_norm, layer)
+        elif type(layer) is NewGELUActivation:
+            found[layer] = MethodType(_gelu, layer)
     return found
 
 
@@ -72,6 +73,10 @@ class _Linear(torch.autograd.Function):
         return matmul(grad, weight.to(x.dtype)) if needs_x else None, matmul(grad.T, x) if needs_weight else None
 
 
+def _gelu(_: Any, x: Tensor) -> Tensor:
+    return nn.functional.gelu(x, approximate="tanh")  # the same formula, in one pass and not in eight
+
+
 def _rms_norm(layer: Any, x: Tensor) -> Tensor:
     # Cast here, once, or each projection that follows would make and keep its own copy.
     return _RMSNorm.apply(x.float(), layer.weight, layer.variance_epsilon).to(_matmul_dtype())
@@ -94,7 +99,7 @@ class _RMSNorm(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-        scale = (x.square().mean(-1, keepdim=True) + epsilon).rsqrt_()
+        scale = (torch.linalg.vector_norm(x, dim=-1, keepdim=True).square() / len(weight) + epsilon).rsqrt_()
         normed = x * scale
         ctx.save_for_backward(normed, scale, weight)
         return normed * weight

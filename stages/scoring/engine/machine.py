@@ -49,7 +49,7 @@ def tune_memory(sharded: bool) -> None:
     gc.set_threshold(700)  # Python's own
     # oneDNN would keep the kernels of the last 1,024 shapes: 350 MB that are never used again.
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(cache, "32")
+        os.environ.setdefault(cache, "128")
     if platform.libc_ver()[0] != "glibc":
         return
     trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
