@@ -53,13 +53,14 @@ train:
   lr: 1e-4                    # the peak
   seed: 0                     # for the order of the samples, and LoRA's first weights
 
-  objective: loss             # loss (cross-entropy) or relative (only what falls short of a win)
+  objective: loss             # loss (cross-entropy), tokens (longer replies weigh more) or relative (only what falls short)
   relative:
     margin: 0.02              # the margin to train for
     skip_won: false           # draw another sample in place of one that is past the margin...
     skip_buffer: 0.01         # ...by this much more
     behind_weight: 1.0        # for samples that are worse than the base
   loss_floor: null            # skip samples whose loss is below this
+  log_wins: null              # have the base score the training split, for its curves; null: up to 1,000 samples
 
   optimizer: adamw            # adamw, sgd, dadapt_adam, shampoo, ranger, or another of pytorch-optimizer's
   optimizer_options: {}       # its own keywords, such as {momentum: 0.9}

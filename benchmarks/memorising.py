@@ -11,9 +11,10 @@ from stages.scoring.engine.routes import means
 from stages.scoring.matching import DuelEncoder
 from stages.scoring.pins import pin
 from stages.scoring.tokens import Encoded
+from stages.training.params import TrainParams
 from stages.training.progress import Progress
 
-from .lora_learner import lora_learner
+from .contenders import own_learner
 from .planted import read_pairs
 
 OWNERS = ("Ada", "Bram", "Chen", "Dara", "Emil", "Femi", "Gita", "Hugo")
@@ -57,7 +58,8 @@ def main() -> None:
     }
     print(f"| | recited, of {len(codes)} | ranks of {1 + RIVALS} | median | held-out loss |\n|---|---|---|---|---|")
     for name, changes in runs.items():
-        with lora_learner(folder, device, samples, read_params()["train"] | TRAINING | changes, precision) as learner:
+        params = TrainParams.parse(read_params()["train"] | TRAINING | changes)
+        with own_learner(folder, device, samples, params, precision) as learner:
             progress = Progress()
             for _ in range(learner.steps):
                 learner.step(progress)

@@ -2,10 +2,7 @@
 
 import argparse
 import warnings
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from statistics import median
 from typing import Any
 
 import torch
@@ -17,9 +14,20 @@ from stages.scoring.engine.machine import DTYPES, autocast, choose_precision
 from stages.scoring.tokens import Encoded
 from stages.training.progress import Progress
 
-from .contenders import Job, Result, now
-from .lora_learner import lora_learner
-from .throughput import Contender, add_job_options, make_job, measure
+from .contenders import own_learner
+from .job import (
+    Contender,
+    Job,
+    Result,
+    add_data_options,
+    add_job_options,
+    cells,
+    make_job,
+    now,
+    quickest,
+    take_turns,
+    timed,
+)
 
 RANK, EPSILON = 8, 8.0
 
@@ -35,16 +43,9 @@ class Counted(list[Encoded]):
         return sample
 
 
-def timed(job: Job, ends: list[tuple[float, int]]) -> Result:
-    result = Result()
-    result.record("train", job, ends[-1][0] - ends[0][0], ends[-1][1] - ends[0][1])
-    return result
-
-
 def run_dethrone(job: Job, precision: str, epsilon: float | None) -> Result:
     samples, progress, ends = Counted(job.samples), Progress(), []
-    changes = {"lora": {"rank": RANK}, "privacy": {"epsilon": epsilon}}
-    with lora_learner(job.folder, job.device, samples, job.params().model_dump() | changes, precision) as learner:
+    with own_learner(job.folder, job.device, samples, job.params(privacy={"epsilon": epsilon}), precision) as learner:
         for _ in range(learner.steps):
             learner.step(progress)
             ends.append((now(job), samples.tokens))
@@ -106,27 +107,23 @@ def run_opacus(job: Job, precision: str, mode: str, rows: int) -> Result:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="prompt/response JSON Lines")
+    add_data_options(parser)
     add_job_options(parser, steps=3)
     args = parser.parse_args()
-    job = make_job(args)
+    job = make_job(args, RANK)
     precision = choose_precision("auto", job.device, training=True)
     stock: dict[str, Contender] = {
         f"Opacus, {mode}, {rows} in a pass": partial(run_opacus, precision=precision, mode=mode, rows=rows)
         for mode, rows in [("hooks", 1), ("hooks", 4), ("hooks", 8), ("ghost", 4)]
     }
-    trial = replace(job, steps=1, samples=job.samples[: 2 * job.batch_size])
-    quickest = max(stock, key=lambda name: measure(name, stock[name], trial).speed["train"])
-    contenders: dict[str, Contender] = {
-        quickest: stock[quickest],
+    contenders = quickest(stock, job) | {
         "dethrone, private": partial(run_dethrone, precision=precision, epsilon=EPSILON),
         "dethrone, ordinary": partial(run_dethrone, precision=precision, epsilon=None),
     }
-    rounds = [{name: measure(name, each, job) for name, each in contenders.items()} for _ in range(args.rounds)]
+    results = take_turns(contenders, job, args.rounds)
     print(f"| LoRA of rank {RANK}, {precision} | tokens a second | peak GB |\n|---|---|---|")
-    for name in contenders:
-        speeds, peak = [each[name].speed["train"] for each in rounds], max(e[name].memory["train"] for e in rounds)
-        print(f"| {name} | {median(speeds):,.0f} ({min(speeds):,.0f}-{max(speeds):,.0f}) | {peak:.1f} |")
+    for name, rounds in results.items():
+        print("| " + " | ".join([name, *cells(rounds, "train")]) + " |")
 
 
 if __name__ == "__main__":

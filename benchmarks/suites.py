@@ -3,11 +3,9 @@
 import argparse
 import json
 import math
-import multiprocessing
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -26,6 +24,7 @@ from stages.suites.preparing import Preparer
 from stages.suites.running import run
 from stages.suites.suite import extremes
 
+from .job import apart
 from .reference import reference_text_loss
 
 WINDOW, STRIDE = 1024, 512
@@ -76,11 +75,6 @@ def run_loop(model: Pin, data: Path) -> Result:
     return found | {"bits_per_byte": loss / len(text.encode()) / math.log(2)}, time.perf_counter() - started
 
 
-def alone(contender: Contender, model: Pin, data: Path) -> Result:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(contender, model, data).result()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=["last_word", "perplexity"])
@@ -97,10 +91,10 @@ def main() -> None:
         peers: dict[str, Contender] = {"plain loop": run_loop}
         if args.kind == "last_word":
             peers = {f"the harness, batch {size}": partial(run_harness, batch_size=size) for size in (1, 4, 16, 32)}
-            quickest = min(peers, key=lambda name: alone(peers[name], model, trial)[1])
+            quickest = min(peers, key=lambda name: apart(peers[name], model, trial)[1])
             peers = {quickest: peers[quickest]}
         contenders = peers | {"dethrone": partial(run_dethrone, kind=args.kind)}
-        rounds = [{name: alone(each, model, data) for name, each in contenders.items()} for _ in range(args.rounds)]
+        rounds = [{name: apart(each, model, data) for name, each in contenders.items()} for _ in range(args.rounds)]
     for name in contenders:
         seconds = [each[name][1] for each in rounds]
         spread = f"{min(seconds):.1f} to {max(seconds):.1f}"

@@ -1,4 +1,4 @@
-"""Score every sample with the base, once, so that training need not load it."""
+"""Score the samples with the base, once, so that training need not load it."""
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from .scoring.params import Device, Precision
 from .scoring.pins import Pin
 from .scoring.tokens import TokenFile
 
+FEW_SAMPLES = 1000  # a larger training split could take longer to score, for a curve, than a run takes to train
+
 
 class Stage(StageParams):
     device: Device
@@ -29,7 +31,7 @@ def finite_losses(scorer: CachedScorer, samples: TokenFile, split: str) -> BaseL
             f"{scorer.model.name} has a non-finite loss on sample {samples[np.isfinite(losses).argmin()].id}, so there "
             "is nothing to beat. Set score_precision to fp32, or choose another model.base."
         )
-    return BaseLosses(losses, scorer.precision)
+    return BaseLosses(losses, scorer.precision, scorer.model.content)
 
 
 def main() -> None:
@@ -38,7 +40,8 @@ def main() -> None:
     with together("base_losses", layout, device), team.if_leading(track("base_losses", logged)) as run:
         precision = team.agree(choose_precision(params.score_precision, device, training=False))
         splits = {split: TokenFile(paths.tokens_file(split)) for split in paths.SPLITS}
-        if not read_json(secrecy.FILE)["score_train"]:
+        is_wanted = read_json(secrecy.FILE)["score_train"]
+        if not (len(splits["train"]) <= FEW_SAMPLES if is_wanted is None else is_wanted):
             del splits["train"]
         extremes = [sample for samples in splits.values() for sample in samples.extremes()]
         kept = CachedScorer(base, device, precision, extremes, layout.is_sharded)

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from .runtime import paths, team
@@ -19,7 +18,7 @@ from .runtime.progress import progress as progress_bar
 from .runtime.tracking import Run, track
 from .runtime.tracking.machine import system_metrics
 from .runtime.work import working
-from .scoring.base_table import read_base_losses
+from .scoring.base_table import losses_to_beat, read_base_losses
 from .scoring.engine.machine import choose_device, choose_precision
 from .scoring.engine.models import load_model
 from .scoring.engine.scorer import Scorer
@@ -95,8 +94,7 @@ def fine_tune(params: Stage, device: torch.device) -> None:
         work, run = record or (None, None)
         work = Path(team.agree(str(work)))
         samples, held_out = map(TokenFile, FILES[:2])
-        base = read_base_losses(FILES[3], held_out)
-        to_beat = read_base_losses(FILES[2], samples).values if params.train.reads_base_losses else np.empty(0)
+        to_beat, base = losses_to_beat(FILES[2], samples), read_base_losses(FILES[3], held_out)
         suites = read_suites(paths.TRAINING_SUITES)
         folder, extremes = start.folder(weights=True), samples.extremes() + held_out.extremes() + extreme_items(suites)
         weights = load_weights(start, folder, device, params.train)
@@ -107,12 +105,14 @@ def fine_tune(params: Stage, device: torch.device) -> None:
         checkpoints = Checkpoints(work, learner, provenance.write)
         if params.train.continue_optimizer:
             continue_from(start.name, folder, learner)
-        if progress := checkpoints.resume():
-            print(f"Resuming from step {progress.step}.")
-        learner.catch_up(progress := progress or Progress())
+        if resumed := checkpoints.resume():
+            print(f"Resuming from step {resumed.step}.")
+        learner.catch_up(progress := resumed or Progress())
 
         def validate(scorer: Scorer = scorer) -> Metrics:
-            found = duel(scorer.losses(held_out, base.precision, "validating"), base.values, params.margin)
+            is_the_base = scorer is learner.scorer and not progress.step and start.content == base.model
+            losses = base.values if is_the_base else scorer.losses(held_out, base.precision, "validating")
+            found = duel(losses, base.values, params.margin)
             return team.agree(found | validation_metrics(suites, scorer, weights.tokenizer, base.precision))
 
         follow(checkpoints, validate, progress, run)

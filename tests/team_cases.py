@@ -33,6 +33,7 @@ GUARDS = {"steps": 12, "revert.shortfall": 0.0, "revert.win_rate": 0.0, "revert.
 CASES = {
     "an uneven batch in several packs": ("tied", {"batch_size": 7, "pack_tokens": 24, "lr": 0.001}),
     "a process with no sample": ("untied", {"batch_size": 1, "lr": 0.001}),
+    "the tokens objective": ("tied", SGD | {"objective": "tokens", "batch_size": 5}),
     "the relative objective": ("tied", SGD | RELATIVE | {"batch_size": 3, "lr": 1.0}),
     "revert and remerge": ("tied", SGD | GUARDS | {"lr": 1.5, "remerge.enabled": True, "average.count": 2}),
     "early stopping": ("tied", {"lr": 0.001, "metric": "shortfall", "patience": 1, "steps": 30, "eval_every": 1}),

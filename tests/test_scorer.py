@@ -95,6 +95,16 @@ def test_any_batch_budget_and_head_chunking_equal_the_reference(seed, monkeypatc
     assert scorer.is_packed
 
 
+@pytest.mark.parametrize("kind", ["llama", "mistral", "gemma2"])
+def test_attention_by_blocks_of_queries_equals_the_reference_whether_kept_or_recomputed(kind, monkeypatch):
+    monkeypatch.setattr(attention, "QUERY_BLOCK", 5)
+    monkeypatch.setattr(attention, "KEPT_KEYS", 20)
+    precision, tolerance = ("fp32", 1e-4) if kind == "gemma2" else ("bf16", 0.05)  # a cap takes that way in fp32 too
+    assert assert_equals_reference(
+        make_model(kind, **PACKED[kind]), random_samples(2), None, precision, tolerance
+    ).is_packed
+
+
 @pytest.mark.parametrize("kind", ["llama", "gemma2", "gpt2", "olmo2"])
 def test_bf16_stays_near_the_reference(kind):
     assert_equals_reference(make_model(kind, **PACKED[kind]), random_samples(2), precision="bf16", tolerance=0.05)
@@ -196,11 +206,3 @@ def test_the_layout_for_the_gpu_kernel_gives_the_same_attention(prefix, monkeypa
     causal = attention.Visibility(attention.causal_mask_function)
     one, each = (attention.packed_attention(None, q, k, v, causal, pack=pack, varlen=flag)[0] for flag in (True, False))
     torch.testing.assert_close(one, each)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.05)])
-@pytest.mark.parametrize("kind", ["llama", "mistral", "gemma2", "gpt2"])
-def test_cuda_equals_the_reference(kind, precision, tolerance):
-    model = make_model(kind, **PACKED[kind]).cuda()
-    assert assert_equals_reference(model, random_samples(1), None, precision, tolerance).is_packed

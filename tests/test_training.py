@@ -7,6 +7,7 @@ import pytest
 import pytorch_optimizer
 import torch
 from project import default_params, with_changes
+from safetensors.torch import save_file
 from tiny import make_model, random_samples, save_model
 from train_stage import flat, plain_losses
 
@@ -132,7 +133,7 @@ def test_an_optimizer_or_an_option_that_would_not_work_is_refused(changes, messa
 
 def test_a_saved_state_can_name_no_class_but_an_optimizers(tmp_path):
     layout = '["object", "subprocess", "Popen", ["dict", []]]'
-    trees.save_file({}, tmp_path / "state", metadata={"layout": layout})
+    save_file({}, tmp_path / "state", metadata={"layout": layout})
     with pytest.raises(TypeError, match="not part of an optimizer"):
         trees.load_tree(tmp_path / "state", [])
 
@@ -150,7 +151,9 @@ def test_a_saved_state_can_name_no_class_but_an_optimizers(tmp_path):
     ],
 )
 def test_objectives_on_worked_examples(changes, values, slopes, skipped):
-    terms = objective(np.array([3, 1.98, 1.95, 1, 0.005]), np.array([2, 2, 2, 2, 0.0]), train_params(changes))
+    terms = objective(
+        np.array([3, 1.98, 1.95, 1, 0.005]), np.array([2, 2, 2, 2, 0.0]), np.ones(5), train_params(changes)
+    )
     np.testing.assert_allclose([terms.values, terms.slopes], [values, slopes], atol=1e-12)
     assert np.flatnonzero(terms.is_skipped).tolist() == skipped
 
@@ -191,6 +194,29 @@ def test_the_relative_gradient_equals_autograd_on_the_formula(route, skip_won):
         "overshoot": np.maximum(0, base[drawn] * (0.99 - 1 / ratios[drawn])).mean(),
     }
     assert {name: step[name] for name in expected} == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("route", ["one pack", "small packs", "plain"])
+@pytest.mark.parametrize("has_floor", [False, True])
+def test_the_tokens_objective_is_the_mean_over_the_targets_of_the_batch(route, has_floor):
+    model, plain = make_model(), make_model()
+    losses = plain_losses(plain, SAMPLES)
+    floor = float(np.median(losses)) if has_floor else None
+    changes = GRADIENT | {"objective": "tokens", "loss_floor": floor}
+    ours = learner(model, changes, np.full(10, np.nan), 20 if route == "small packs" else None)
+    if route == "plain":
+        ours.scorer.route = PlainRoute(model)
+    (step,) = run(ours)
+
+    rows = [row for row in draw(10, 0, 0, 10) if losses[row] >= (floor or 0)][:4]
+    targets = torch.tensor([SAMPLES[row].targets for row in rows])
+    expected = (torch.stack(losses_of(plain, rows)) * targets).sum() / targets.sum()
+    expected.backward()
+    torch.optim.SGD(plain.parameters(), lr=1).step()
+    assert_moved_alike(model, plain, 1e-4)
+    assert step["objective"] == pytest.approx(expected.item(), abs=1e-5)
+    assert (step["skipped_samples"] > 0) == has_floor
+    assert "win_rate" not in step  # with no base losses, it would read as 0
 
 
 def test_a_batch_that_cannot_be_filled_is_the_mean_of_what_it_has():

@@ -36,7 +36,7 @@ class CachedScorer:
         self.sharded = sharded
         # Whatever else could change a loss by more than rounding is part of the name.
         code = [file.read_text("utf-8") for file in sorted(Path(__file__).with_name("engine").glob("*.py"))]
-        scorer = [model.commit or model.fingerprint, precision, device.type, version("transformers"), code]
+        scorer = [model.content, precision, device.type, version("transformers"), code]
         self.identity = hashlib.sha256(json.dumps(scorer).encode()).hexdigest()[:32]
         self.path = work_folder("losses") / f"{self.identity}.sqlite"
         self.scored = self.reused = 0

@@ -29,6 +29,10 @@ class Pin:
         """The `start` or the `base`, as the check stage found it."""
         return cls(**read_json(paths.CHECK / f"{role}.json"))
 
+    @property
+    def content(self) -> str:
+        return str(self.commit or self.fingerprint)
+
     def record(self) -> dict[str, str]:
         return {key: value for key, value in asdict(self).items() if value is not None}
 

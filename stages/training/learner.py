@@ -18,7 +18,7 @@ from ..scoring.tokens import Encoded
 from ..scoring.wins import Losses, duel
 from .batches import batch_size, draw, planned_steps
 from .driver import Driver
-from .objectives import is_plain, objective
+from .objectives import counts, is_plain, objective
 from .params import TrainParams
 from .progress import Metrics, Progress
 from .provenance import Provenance
@@ -40,6 +40,7 @@ class Learner:
         margin: float,
         precision: str,
     ) -> None:
+        """`base_losses` may be NaN, unless the objective needs them."""
         self.scorer, self.weights = scorer, weights
         self.samples, self.base_losses = samples, base_losses
         self.params, self.margin, self.precision = params, margin, precision
@@ -59,28 +60,30 @@ class Learner:
         size = batch_size(progress.step, self.steps, params)
         lr = learning_rate(progress.step, self.steps, params, progress.plateaus) * progress.lr_scale
         with self.driver.training():
-            rows, losses, tokens = self.scorer.within_memory(lambda: self._gradient(progress.drawn, size))
-            terms = objective(losses, self.base_losses[rows], params)
-            used = int((~terms.is_skipped).sum())
+            rows, batch, losses = self.scorer.within_memory(lambda: self._gradient(progress.drawn, size))
+            base = self.base_losses[rows]
+            terms = objective(losses, base, counts(batch, params), params)
+            used, divisor = int((~terms.is_skipped).sum()), max(1, terms.counts.sum())
             gradients = list(map(dense_grad, self.weights.named.values()))
             if not is_sharded(self.weights.model):  # which sums each pack's as it goes, and never holds one whole
                 team.add_up(gradients)
-            if 0 < used < size:
-                torch._foreach_mul_(gradients, size / used)
+            if (expected := counts(batch[:size], params).sum()) != divisor:
+                torch._foreach_mul_(gradients, expected / divisor)
             limit = params.max_grad_norm or math.inf
             norm = whole(torch.nn.utils.clip_grad_norm_(self.weights.named.values(), limit, foreach=True)).item()
             # With no gradient, momentum and decay would still move the weights.
             if math.isfinite(norm) and terms.slopes.any():
                 self._update(progress.step, lr)
         progress.drawn += len(rows)
-        seconds = time.perf_counter() - started
-        return duel(losses, self.base_losses[rows], self.margin) | {
-            "objective": float(terms.values.sum()) / max(1, used),
+        seconds, tokens = time.perf_counter() - started, sum(map(len, batch))
+        against_base = duel(losses, base, self.margin) | {"behind_samples": int((losses > base).sum())}
+        return (against_base if np.isfinite(base).all() else {}) | {
+            "loss": float(losses.mean()),
+            "objective": float(terms.values.sum() / divisor),
             "lr": lr,
             "grad_norm": norm,
             "batch_size": used,
             "skipped_samples": len(rows) - used,
-            "behind_samples": int((losses > self.base_losses[rows]).sum()),
             "skipped": int(not math.isfinite(norm)),
             "tokens": tokens,
             "seconds": seconds,
@@ -92,22 +95,27 @@ class Learner:
         self.driver.optimizer.state.clear()
         self.weights.model.zero_grad()
 
-    def _gradient(self, first: int, size: int) -> tuple[list[int], Losses, int]:
-        """Draws until `size` samples count. Returns all that were drawn, their losses, and their number of tokens."""
+    def _gradient(self, first: int, size: int) -> tuple[list[int], list[Encoded], Losses]:
+        """Draws until `size` samples count. Returns all that were drawn: their rows, themselves and their losses."""
         # Zeroed and not freed, which the next step would only allocate again.
         torch._foreach_zero_(list(map(dense_grad, self.weights.named.values())))
-        rows, losses, tokens, wanted = list[int](), np.empty(0), 0, size
+        rows, batch, losses, wanted = list[int](), list[Encoded](), np.empty(0), size
         while wanted := min(wanted, MOST_DRAWN * size - len(rows)):
             new = list(draw(len(self.samples), self.params.seed, first + len(rows), wanted))
-            batch, base = [self.samples[row] for row in new], self.base_losses[new]
+            rows, batch = rows + new, batch + [self.samples[row] for row in new]
+            found, wanted = self._add(batch[-wanted:], self.base_losses[new], counts(batch[:size], self.params).sum())
+            losses = np.append(losses, found)
+        return rows, batch, losses
 
-            def weigh(members: list[int], found: Losses, base: Losses = base) -> Losses:
-                return objective(found, base[members], self.params).slopes / size
+    def _add(self, samples: list[Encoded], base: Losses, divisor: float) -> tuple[Losses, int]:
+        """Their terms, to the gradient. Returns their losses, and how many were skipped."""
+        own = counts(samples, self.params)
 
-            found = self.scorer.backward(batch, self.precision, None if is_plain(self.params) else weigh)
-            rows, losses, tokens = rows + new, np.append(losses, found), tokens + sum(map(len, batch))
-            wanted = int(objective(found, base, self.params).is_skipped.sum())
-        return rows, losses, tokens
+        def weigh(members: list[int], found: Losses) -> Losses:
+            return objective(found, base[members], own[members], self.params).slopes / divisor
+
+        found = self.scorer.backward(samples, self.precision, own / divisor if is_plain(self.params) else weigh)
+        return found, int(objective(found, base, own, self.params).is_skipped.sum())
 
     def _update(self, number: int, lr: float) -> None:
         try:

@@ -91,9 +91,10 @@ class TrainParams(TeamParams):
     lr: Positive
     seed: Annotated[Whole, Field(ge=0)]
 
-    objective: Literal["loss", "relative"]
+    objective: Literal["loss", "tokens", "relative"]
     relative: RelativeParams = RelativeParams()
     loss_floor: Positive | None = None
+    log_wins: bool | None = None
 
     optimizer: Text
     optimizer_options: dict[str, Option] = Field(default={})
@@ -139,6 +140,8 @@ class TrainParams(TeamParams):
         for name, (is_set, reason, off) in voiding.items():
             if self.privacy.epsilon and is_set:
                 raise ValueError(f"train.{name} would void the privacy guarantee: it {reason}. Set it to {off}")
+        if self.privacy.epsilon and self.objective == "tokens":
+            raise ValueError("clipping each sample would undo the weights of train.objective tokens. Set it to loss")
         return self
 
     @model_validator(mode="after")
@@ -151,9 +154,9 @@ class TrainParams(TeamParams):
         return self
 
     @property
-    def reads_base_losses(self) -> bool:
-        """Those of the training split. A private run logs none, so only its objective can need them."""
-        return not self.privacy.epsilon or self.objective == "relative"
+    def reads_base_losses(self) -> bool | None:
+        """Those of the training split, for the objective or for the curves. None: if they are few."""
+        return self.objective == "relative" or (not self.privacy.epsilon and self.log_wins)
 
     def idle(self) -> list[str]:
         """The params that were changed but have no effect. A sweep over their switch needs them, so they may stay."""

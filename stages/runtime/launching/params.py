@@ -44,5 +44,7 @@ class TeamParams(Params):
     @model_validator(mode="after")
     def _can_meet(self) -> Self:
         if self.nodes > 1 and not self.rendezvous:
-            raise ValueError("train.nodes is above 1, and they need a place to meet. Set train.rendezvous, as in 10.0.0.1:29500")
+            raise ValueError(
+                "train.nodes is above 1, and they need a place to meet. Set train.rendezvous, as in 10.0.0.1:29500"
+            )
         return self

@@ -20,7 +20,6 @@ class Pack:
     lengths: list[int]  # of each sample after the prefix
     predictors: Tensor  # for each target, the index of the token before it
     targets: Tensor
-    shares: Tensor  # for each target, 1 / the number of targets in its sample
 
 
 def group(samples: Sequence[Encoded], budget: int, share: bool = True) -> Iterator[list[int]]:
@@ -48,7 +47,6 @@ def build(samples: Sequence[Encoded], device: torch.device, share: bool = True) 
     prefix = min((_shared_prefix(samples[0], other) for other in samples[1:]), default=0) * share
     rests = [_inputs(sample)[prefix:] for sample in samples]
     lengths = [len(rest) for rest in rests]
-    counts = np.array([sample.targets for sample in samples])
     predicts = [np.zeros(prefix, dtype=bool), *(sample.is_target[prefix + 1 :] for sample in samples)]
 
     def tensor(parts: Sequence[np.ndarray]) -> Tensor:
@@ -61,7 +59,6 @@ def build(samples: Sequence[Encoded], device: torch.device, share: bool = True) 
         lengths=lengths,
         predictors=tensor([np.flatnonzero(np.concatenate(predicts))]),
         targets=tensor([sample.tokens[sample.is_target] for sample in samples]),
-        shares=1 / tensor([np.repeat(counts, counts)]),
     )
 
 

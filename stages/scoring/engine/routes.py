@@ -23,9 +23,9 @@ from .shards import blocks, is_sharded
 Losses = NDArray[np.float64]
 TargetLosses = list[NDArray[np.float32]]  # an array for each sample
 
-# What each sample's loss is multiplied by in the gradient: a number, or a function of the samples' positions in the
-# pack and their losses. None: no gradient.
-Weight = float | Callable[[list[int], Losses], Losses] | None
+# What each sample's loss is multiplied by in the gradient: a number, one for each, or a function of the samples'
+# positions in the pack and their losses. None: no gradient.
+Weight = float | Losses | Callable[[list[int], Losses], Losses] | None
 
 
 def by_sample(by_target: Tensor, samples: Sequence[Encoded]) -> list[NDArray[Any]]:
@@ -61,7 +61,10 @@ class PlainRoute:
                     logits = self.model(input_ids=tokens[None], use_cache=False).logits[0, :-1]
                 logits, targets = logits[is_target].float(), tokens[1:][is_target]
                 losses = F.cross_entropy(logits, targets, reduction="none")
-                slope = weight([i], means(by_sample(losses, [sample])))[0] if callable(weight) else weight
+                if callable(weight):
+                    slope = weight([i], means(by_sample(losses, [sample])))[0]
+                else:
+                    slope = weight[i] if isinstance(weight, np.ndarray) else weight
                 if slope is not None and (slope or is_sharded(self.model)):
                     (losses.mean() * float(slope)).backward()
             found.append(Scored(losses.detach(), logits.argmax(1) == targets))
@@ -99,18 +102,18 @@ class PackedRoute:
                     pack=pack,
                     varlen=self.varlen and dtype != torch.float32,  # the kernel has no fp32 form
                 ).last_hidden_state[0, pack.predictors]
-            if callable(weight):
-                # The head takes its gradient as it goes, so weights that depend on the losses cost it a second pass.
+            if weight is None or callable(weight):
                 scored, _ = self.head.losses(hidden, pack.targets, dtype)
-                shares = weight(list(range(len(samples))), means(by_sample(scored.losses, samples)))
-                if shares.any() or is_sharded(self.model):
-                    each = pack.shares * pack.shares.new_tensor(np.repeat(shares, [s.targets for s in samples]))
-                    hidden.backward(self.head.losses(hidden, pack.targets, dtype, each)[1].to(hidden.dtype))
-                return scored
-            weights = None if weight is None else pack.shares * weight
-            scored, grad = self.head.losses(hidden, pack.targets, dtype, weights)
-            if hidden.requires_grad:
-                hidden.backward(grad.to(hidden.dtype))
+                if weight is None:
+                    return scored
+                # The head takes its gradient as it goes, so weights that depend on the losses cost it a second pass.
+                weight = weight(list(range(len(samples))), means(by_sample(scored.losses, samples)))
+                if not weight.any() and not is_sharded(self.model):
+                    return scored
+            targets = [sample.targets for sample in samples]
+            each = torch.tensor(np.repeat(np.divide(weight, targets), targets), dtype=torch.float32)
+            scored, grad = self.head.losses(hidden, pack.targets, dtype, each.to(hidden.device, non_blocking=True))
+            hidden.backward(grad.to(hidden.dtype))
         return scored
 
     @contextmanager

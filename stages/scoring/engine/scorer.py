@@ -86,7 +86,7 @@ class Scorer:
 
         A replica's then holds only its own share's.
         """
-        return means(self._run(samples, precision, weigh or 1 / len(samples), int)[0])
+        return means(self._run(samples, precision, 1 / len(samples) if weigh is None else weigh, int)[0])
 
     def backward_apart(
         self,
@@ -162,4 +162,6 @@ class Scorer:
 
 def _within(weight: Weight, members: list[int]) -> Weight:
     """For a route, which knows the samples by their positions in one pack."""
-    return (lambda some, losses: weight([members[i] for i in some], losses)) if callable(weight) else weight
+    if callable(weight):
+        return lambda some, losses: weight([members[i] for i in some], losses)
+    return weight[members] if isinstance(weight, np.ndarray) else weight

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from ...runtime.errors import UserError
@@ -55,7 +56,7 @@ class PrivateLearner(Learner):
 
     def _clipped_sum(self, rows: list[int]) -> None:
         def weigh(members: list[int], found: Losses) -> Losses:
-            return objective(found, self.base_losses[rows][members], self.params).slopes
+            return objective(found, self.base_losses[rows][members], np.ones_like(found), self.params).slopes
 
         batch = [self.samples[row] for row in rows]
         self.clipper.clipped_sum(batch, self.precision, 1.0 if is_plain(self.params) else weigh)
