@@ -39,6 +39,8 @@ class LoraWeights(Weights):
         self.config.base_model_name_or_path = start.name.partition("@")[0] if start.commit else str(start.folder(True))
         self.config.revision = start.commit
         self.layers = {name: model.get_submodule(name) for name in targets}
+        for layer in self.layers.values():
+            layer.cast_input_dtype_enabled = False  # or each would widen a bf16 input, for autocast to narrow again
         super().__init__(model, tokenizer)
 
     @torch.no_grad()

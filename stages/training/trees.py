@@ -75,13 +75,13 @@ def load_tree(path: Path, weights: Sequence[torch.Tensor]) -> Any:
     """Tensors go to the device of the weights, and those filed under a weight are sharded as it is."""
     tensors: dict[str, torch.Tensor] = {}
 
-    def decoded(value: Any, owner: torch.Tensor = weights[0]) -> Any:
+    def decoded(value: Any, owner: torch.Tensor | None = None) -> Any:
         match value:
             case ["weight", position]:
                 return weights[position]
             case ["tensor", key]:
                 if key not in tensors:
-                    tensors[key] = like(file.get_tensor(key), owner)
+                    tensors[key] = like(file.get_tensor(key), weights[0] if owner is None else owner)
                 return tensors[key]
             case ["dict", items]:
                 pairs = [(decoded(key), inner) for key, inner in items]

@@ -20,7 +20,7 @@ StandIns = dict[nn.Module, Callable[[Tensor], Tensor]]
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b` for matrices, outside autograd."""
-    if ONEDNN and a.is_cpu and a.dtype == torch.float32:
+    if ONEDNN and a.is_cpu and a.dtype == torch.float32 and not torch.compiler.is_compiling():
         return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
     return a @ b
 
