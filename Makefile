@@ -2,7 +2,7 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 INSTALL = .venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: repro round leftovers clear-leftovers test test-install lint benchmark
+.PHONY: repro round leftovers clear-leftovers test test-install lint benchmark benchmark-gpu
 
 repro: .venv/installed
 	.venv/bin/dvc repro
@@ -32,6 +32,9 @@ lint: .venv/installed-dev
 # make benchmark DATA=pairs.jsonl
 benchmark: .venv/installed-benchmarks
 	.venv/bin/python -m benchmarks.throughput $(DATA)
+
+benchmark-gpu: .venv/installed-dev
+	.venv/bin/python -m benchmarks.gpu
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dethrone needs Python 3.11 or later. Name one: make PYTHON=python3.12")'

@@ -76,7 +76,7 @@ def follow(checkpoints: Checkpoints, validate: Callable[[], Metrics], progress: 
 def recorded(params: Stage, start: Pin, chosen: dict[str, str]) -> Iterator[tuple[Path, Run]]:
     """The work folder and the MLflow run, both of which a resumed run finds again."""
     # Who shares the work is in neither's params, so that the run can resume on another number of processes.
-    layout = {f"train.{name}": str(value) for name, value in params.train.team().items()}
+    layout = {f"train.{name}": value for name, value in params.train.team().items()}
     logged = {name: value for name, value in params.dotted().items() if name not in layout}
     logged |= start.params("start") | chosen
     digests = fingerprints([file.resolve() for file in (*FILES, paths.TRAINING_SUITES, paths.BASE_PHASES)])

@@ -77,6 +77,19 @@ def test_a_sweep_shares_its_work_keeps_the_test_split_and_round_trips_its_winner
     assert -0.1 < duel["loss_diff"] < 0  # the slow member's checkpoint, not the winner's
 
 
+def test_several_processes_give_the_verdict_of_one(project):
+    project.set({"train.precision": "fp32"})
+    project.repro()
+    follow(project, "docs/scaling.md")
+    one, *others = project.runs("report")[1:]
+    assert [(row.data.params["train.processes"], row.data.params["train.shard"]) for row in others] == [
+        ("2", "false"),
+        ("2", "true"),
+    ]
+    assert [row.data.metrics["loss"] for row in others] == pytest.approx([one.data.metrics["loss"]] * 2, abs=1e-4)
+    assert [run.data.tags["train.shard"] for run in project.runs("train")[-2:]] == ["false", "true"]
+
+
 def test_comparing(project):
     assert "Chosen by training: step-000010" in follow(project, "docs/compare.md")
 

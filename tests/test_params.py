@@ -75,6 +75,11 @@ def test_what_several_processes_cannot_do_exactly_is_refused_for_them_alone(chan
         AllParams.parse(with_changes(params, {"train.processes": 2})).require_spreadable()
 
 
+@pytest.mark.parametrize("change", [{"train.objective": "tokens"}, {"train.compile": True}])
+def test_what_clipping_cannot_work_with_is_refused(change):
+    assert next(iter(change)) in error_for(with_changes(default_params(), {"train.privacy.epsilon": 8} | change))
+
+
 def test_a_misspelt_key_gets_the_right_one_whether_or_not_that_is_there_too():
     params = with_changes(default_params(), {"train.batchsize": 4})
     assert "train.batchsize is not a param. Did you mean train.batch_size?" in error_for(params)

@@ -192,6 +192,21 @@ def test_changing_the_test_split_trains_nothing(project):
     assert "Not dethroned: the challenger leads, but that could be chance." in project.output
 
 
+def test_a_large_training_split_is_scored_only_for_who_needs_it(project):
+    stage = project.root / "stages/base_losses.py"
+    stage.write_text(stage.read_text().replace("FEW_SAMPLES = 1000", "FEW_SAMPLES = 100"))
+    before = project.metrics("evaluate")
+    project.repro()
+    assert "train_base_loss" not in project.metrics("base_losses")
+    assert project.metrics("evaluate") == before
+    assert {"train_loss", "train_win_rate"} & project.runs("train")[-1].data.metrics.keys() == {"train_loss"}
+    project.dvc("plots", "show")
+    for changes in ({"train.log_wins": True}, {"train.log_wins": False, "train.objective": "relative"}):
+        project.set(changes)
+        project.repro("base_losses")
+        assert "train_base_loss" in project.metrics("base_losses")
+
+
 def test_an_edited_model_folder_is_noticed(project):
     save_model(project.root / "tiny", make_model(seed=1))
     project.repro("check")

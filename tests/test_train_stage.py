@@ -14,6 +14,8 @@ from tiny import make_model
 from train_stage import SAMPLES, flat, load, plain_losses, prepare, run, train_runs
 
 from stages.runtime.errors import UserError
+from stages.scoring.base_table import BaseLosses, write_base_losses
+from stages.scoring.pins import pin
 from stages.training import guards, learner
 
 ALL = {"keep_checkpoints": 99}
@@ -55,6 +57,17 @@ def assert_reports_the_export(metrics):
     losses, base = (plain_losses(load(folder), SAMPLES["validation"]) for folder in ("outputs/model", "tiny"))
     assert metrics["best_validation_loss"] == pytest.approx(losses.mean(), abs=2e-5)
     assert metrics["best_validation_win_rate"] == (losses < 0.99 * base).mean()
+
+
+@pytest.mark.parametrize("is_the_base", [True, False])
+def test_step_0_is_scored_unless_the_start_is_the_base(is_the_base):
+    file, marked = Path("outputs/base_losses/validation.parquet"), np.full(16, 9.0)
+    ids, base = [sample.id for sample in SAMPLES["validation"]], pin("model.base", "tiny").content
+    write_base_losses(file, ids, BaseLosses(marked, "fp32", base if is_the_base else "another"))
+    run({"steps": 2})
+    first, last = (loss for _, loss in train_runs()[0][1]["validation_loss"])
+    assert first == pytest.approx(9 if is_the_base else plain_losses(load("tiny"), SAMPLES["validation"]).mean())
+    assert last == pytest.approx(plain_losses(load(checkpoint(2)), SAMPLES["validation"]).mean())
 
 
 def test_a_run_logs_each_step_exports_the_best_and_keeps_the_last_few():

@@ -35,11 +35,10 @@ class Run:
         self.logged: dict[str, int] = {}  # before this process: each metric's last step
 
     def log_params(self, params: Mapping[str, Any]) -> None:
-        texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in params.items()}
-        self.outbox.post(self.id, params=texts)
+        self.outbox.post(self.id, params=_texts(params))
 
-    def tag(self, tags: Mapping[str, str]) -> None:
-        self.outbox.post(self.id, tags=tags)
+    def tag(self, tags: Mapping[str, Any]) -> None:
+        self.outbox.post(self.id, tags=_texts(tags))
 
     def log(self, metrics: Metrics, step: int = 0) -> None:
         # MLflow would keep both points of a step that a resumed run does again.
@@ -144,6 +143,10 @@ def close_killed_runs(store: Store) -> None:
 
 def _search(store: Store, condition: str) -> list[StoredRun]:
     return store.client.search_runs([store.experiment], condition)
+
+
+def _texts(values: Mapping[str, Any]) -> dict[str, str]:
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in values.items()}
 
 
 def _now() -> int:
