@@ -70,6 +70,7 @@ stages:
       - stages/reporting/row.py
       - stages/reporting/summary.py
       - stages/runtime/__init__.py
+      - stages/runtime/background.py
       - stages/runtime/errors.py
       - stages/runtime/files.py
       - stages/runtime/fingerprints.py
@@ -114,6 +115,7 @@ stages:
       - stages/data/__init__.py
       - stages/data/samples.py
       - stages/runtime/__init__.py
+      - stages/runtime/background.py
       - stages/runtime/errors.py
       - stages/runtime/files.py
       - stages/runtime/fingerprints.py
@@ -167,6 +169,7 @@ stages:
       - stages/data/sources.py
       - stages/data/text.py
       - stages/runtime/__init__.py
+      - stages/runtime/background.py
       - stages/runtime/errors.py
       - stages/runtime/files.py
       - stages/runtime/fingerprints.py
@@ -223,6 +226,7 @@ stages:
       - stages/data/sources.py
       - stages/data/text.py
       - stages/runtime/__init__.py
+      - stages/runtime/background.py
       - stages/runtime/errors.py
       - stages/runtime/files.py
       - stages/runtime/fingerprints.py
@@ -263,6 +267,7 @@ stages:
     deps:
       - outputs/check/base.json
       - outputs/check/privacy.json
+      - outputs/check/score_train.json
       - outputs/check/team.json
       - outputs/tokens/train.arrow
       - outputs/tokens/validation.arrow
@@ -270,6 +275,7 @@ stages:
       - stages/__init__.py
       - stages/base_losses.py
       - stages/runtime/__init__.py
+      - stages/runtime/background.py
       - stages/runtime/errors.py
       - stages/runtime/files.py
       - stages/runtime/fingerprints.py
@@ -319,6 +325,7 @@ stages:
       - stages/data/sources.py
       - stages/data/text.py
       - stages/runtime/__init__.py
+      - stages/runtime/background.py
       - stages/runtime/errors.py
       - stages/runtime/files.py
       - stages/runtime/fingerprints.py
@@ -373,6 +380,7 @@ stages:
       - stages/data/samples.py
       - stages/data/text.py
       - stages/runtime/__init__.py
+      - stages/runtime/background.py
       - stages/runtime/errors.py
       - stages/runtime/files.py
       - stages/runtime/fingerprints.py
@@ -381,6 +389,7 @@ stages:
       - stages/runtime/progress.py
       - stages/runtime/secrecy.py
       - stages/runtime/tracking
+      - stages/runtime/workers.py
       - stages/scoring/__init__.py
       - stages/scoring/chat.py
       - stages/scoring/matching.py
@@ -415,8 +424,10 @@ stages:
       - stages/data/survey.py
       - stages/data/text.py
       - stages/runtime/__init__.py
+      - stages/runtime/background.py
       - stages/runtime/errors.py
       - stages/runtime/files.py
+      - stages/runtime/fingerprints.py
       - stages/runtime/params.py
       - stages/runtime/paths.py
       - stages/runtime/progress.py
@@ -447,8 +458,10 @@ stages:
       - stages/data/sources.py
       - stages/data/text.py
       - stages/runtime/__init__.py
+      - stages/runtime/background.py
       - stages/runtime/errors.py
       - stages/runtime/files.py
+      - stages/runtime/fingerprints.py
       - stages/runtime/params.py
       - stages/runtime/paths.py
       - stages/runtime/progress.py
@@ -476,6 +489,7 @@ stages:
       - stages/reporting/__init__.py
       - stages/reporting/params.py
       - stages/runtime/__init__.py
+      - stages/runtime/background.py
       - stages/runtime/errors.py
       - stages/runtime/files.py
       - stages/runtime/fingerprints.py

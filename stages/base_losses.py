@@ -40,7 +40,7 @@ def main() -> None:
     with together("base_losses", layout, device), team.if_leading(track("base_losses", logged)) as run:
         precision = team.agree(choose_precision(params.score_precision, device, training=False))
         splits = {split: TokenFile(paths.tokens_file(split)) for split in paths.SPLITS}
-        is_wanted = read_json(secrecy.FILE)["score_train"]
+        is_wanted = read_json(paths.SCORE_TRAIN)
         if not (len(splits["train"]) <= FEW_SAMPLES if is_wanted is None else is_wanted):
             del splits["train"]
         extremes = [sample for samples in splits.values() for sample in samples.extremes()]

@@ -11,7 +11,7 @@ from .runtime.tracking import track
 from .scoring.params import Device, Precision
 from .suites.metrics import compare, flat
 from .suites.showing import headline
-from .suites.suite import ANSWERS, Suite, read_suites
+from .suites.suite import ANSWERS, Suite, read_suites, texts_file
 
 
 class Stage(StageParams):
@@ -25,7 +25,7 @@ def write_texts(suite: Suite, base: list[list[str]], challenger: list[list[str]]
         | {"input": item.text, "references": item.references, "base": theirs, "challenger": ours}
         for item, theirs, ours in zip(suite.items, base, challenger, strict=True)
     ]
-    write_text(paths.texts_file(suite.name), "".join(json.dumps(record) + "\n" for record in records))
+    write_text(texts_file(suite.name), "".join(json.dumps(record) + "\n" for record in records))
 
 
 def main() -> None:

@@ -106,7 +106,8 @@ def inspect() -> tuple[dict[Path, Any], dict[str, float]] | None:
         paths.CHECK / "evaluate.json": params.evaluate.model_dump(),
         paths.CHECK / "suites.json": pin_suites(params),
         TEAM_FILE: params.train.team(),
-        secrecy.FILE: {"private": is_private, "score_train": params.train.reads_base_losses},
+        secrecy.FILE: {"private": is_private},
+        paths.SCORE_TRAIN: params.train.reads_base_losses,
         paths.BASE_PHASES: [phase.model_dump() for phase in spent],
     }
     records = [RECORD, paths.METRICS / "check.json"]

@@ -71,7 +71,8 @@ class Contest:
 
         left_out, sifter = LeftOut(), Sifter(self.models.values(), self.settings.max_length)
         # In order of id, so the first that can be used are a random share.
-        write_tokens(target, islice(sifter.sift(source, True, left_out), self.settings.max_samples))
+        most = self.settings.max_samples
+        write_tokens(target, islice(sifter.sift(source, True, left_out, lazily=bool(most)), most))
         self.max_length, self.cut = sifter.encoder.max_length, sifter.totals["at_max_length"]
         samples = TokenFile(target)
         reached = len(samples) + len(left_out)

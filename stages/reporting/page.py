@@ -13,7 +13,7 @@ from ..runtime import paths
 from ..runtime.files import read_json
 from ..scoring.wins import wins
 from ..suites.showing import change, number
-from ..suites.suite import ANSWERS
+from ..suites.suite import ANSWERS, texts_file
 from ..training.privacy.statement import LEFT_OUT
 from . import charts
 from .funnel import funnel
@@ -47,7 +47,7 @@ def page(results: Results) -> str:
 
 def _texts(suite: str, results: Results) -> list[dict[str, Any]]:
     """A few, spread evenly over the file and so over its tasks."""
-    file = paths.texts_file(suite)
+    file = texts_file(suite)
     lines = file.read_bytes().splitlines() if file.exists() else []
     step = math.ceil(len(lines) / TEXTS_SHOWN) if suite in results.suites else 1
     return list(map(json.loads, lines[:: step or 1]))

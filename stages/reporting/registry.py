@@ -1,7 +1,5 @@
 """Put a winner in MLflow's model registry."""
 
-import hashlib
-import json
 import tempfile
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -10,6 +8,7 @@ from typing import Any
 from mlflow.exceptions import MlflowException
 
 from ..runtime import paths
+from ..runtime.fingerprints import hash_of
 from ..runtime.tracking import Run
 from ..scoring.pins import pin
 from .results import Results
@@ -51,7 +50,7 @@ def _duel(results: Results) -> str:
     """The same for runs with one base, one margin and one set of test samples."""
     base = results.params.get("model.base_commit") or results.params["model.base_fingerprint"]
     parts = [base, results.params["margin"], results.samples["id"].to_pylist()]
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+    return hash_of(parts)[:32]
 
 
 def _merit(metrics: Mapping[str, Any]) -> tuple[float, float]:

@@ -1,6 +1,7 @@
-"""Content hashes of users' files, which DVC cannot take as deps because params name them."""
+"""Content hashes: of values, and of users' files, which DVC cannot take as deps because params name them."""
 
 import hashlib
+import json
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,11 @@ from .paths import work_folder
 
 # A file changed more recently than this may change again within one tick of the file system's clock.
 SETTLED_SECONDS = 2
+
+
+def hash_of(value: object) -> str:
+    """Of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
 def fingerprints(files: Sequence[Path]) -> list[str]:

@@ -10,6 +10,7 @@ SPLITS = ("train", "validation", "test")
 OUTPUTS = Path("outputs")
 CHECK = OUTPUTS / "check"
 BASE_PHASES = CHECK / "base_phases.json"  # of private training
+SCORE_TRAIN = CHECK / "score_train.json"  # whether the base does; null: if the split is small
 FETCH = OUTPUTS / "fetch"
 FETCHED = FETCH / "samples.parquet"
 SNAPSHOT = OUTPUTS / "snapshot"
@@ -65,10 +66,6 @@ def split_file(folder: Path, split: str) -> Path:
 
 def judged_file(split: str) -> Path:
     return EVALUATION / ("samples.parquet" if split == "test" else f"{split}.parquet")
-
-
-def texts_file(suite: str) -> Path:
-    return BENCHMARK / (f"texts/{suite}.jsonl" if suite.islower() else "answers.jsonl")
 
 
 def tokens_file(split: str) -> Path:

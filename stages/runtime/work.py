@@ -1,7 +1,5 @@
 """The folders that training works in. DVC deletes a stage's outputs before it runs, so these lie outside them."""
 
-import hashlib
-import json
 import sys
 import uuid
 from collections.abc import Iterator
@@ -12,6 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from .files import clear, read_json, write_json
+from .fingerprints import hash_of
 from .paths import work_folder
 
 ABOUT, FINISHED = "work.json", "finished"
@@ -23,7 +22,7 @@ def working(inputs: Any, params: dict[str, Any]) -> Iterator[tuple[Path, str]]:
     package = __name__.partition(".")[0]
     modules = [module for name, module in sys.modules.items() if name.partition(".")[0] in (package, "__main__")]
     code = sorted({Path(file).read_text("utf-8") for module in modules if (file := vars(module).get("__file__"))})
-    name = hashlib.sha256(json.dumps([inputs, params, code]).encode()).hexdigest()[:12]
+    name = hash_of([inputs, params, code])[:12]
     folder = work_folder("training") / name
     if is_in_use(folder):
         print(f"Waiting for another process, which is doing the same training in {folder}.", flush=True)

@@ -2,7 +2,6 @@
 
 import gc
 import hashlib
-import json
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -16,6 +15,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from ..runtime import team
+from ..runtime.fingerprints import hash_of
 from ..runtime.paths import work_folder
 from ..runtime.progress import progress
 from .engine.models import load_model
@@ -37,7 +37,7 @@ class CachedScorer:
         # Whatever else could change a loss by more than rounding is part of the name.
         code = [file.read_text("utf-8") for file in sorted(Path(__file__).with_name("engine").glob("*.py"))]
         scorer = [model.content, precision, device.type, version("transformers"), code]
-        self.identity = hashlib.sha256(json.dumps(scorer).encode()).hexdigest()[:32]
+        self.identity = hash_of(scorer)[:32]
         self.path = work_folder("losses") / f"{self.identity}.sqlite"
         self.scored = self.reused = 0
 

@@ -1,7 +1,5 @@
 """Pin a model's name to its content, so that DVC sees when it changes. Nothing here imports torch."""
 
-import hashlib
-import json
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,7 +8,7 @@ from typing import Self
 from ..runtime import paths
 from ..runtime.errors import UserError, first_line
 from ..runtime.files import read_json
-from ..runtime.fingerprints import fingerprints
+from ..runtime.fingerprints import fingerprints, hash_of
 from ..runtime.progress import DelayedBar
 
 # All that loading reads. Pickled weights and a stranger's code are never fetched.
@@ -79,7 +77,7 @@ def _fingerprint(param: str, name: str, folder: Path) -> str:
             f"{param}: {name} has no .safetensors weights, and pickled ones can run code. Save it as safetensors."
         )
     listing = dict(zip((file.name for file in files), fingerprints(files), strict=True))
-    return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
+    return hash_of(listing)
 
 
 def _commit(param: str, name: str) -> str:

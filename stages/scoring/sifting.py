@@ -3,20 +3,32 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow.parquet as pq
 
 from ..data.duplicates.fingerprints import fingerprint
 from ..data.lineage import is_remembered, read_lineage
-from ..data.samples import conversation, count_samples, read_batches
-from ..runtime.progress import counted_batches
+from ..data.samples import conversation, read_batches, read_group
+from ..runtime.progress import progress
+from ..runtime.workers import in_processes
 from .chat import Unreadable
 from .matching import DuelEncoder
 from .pins import Pin
 from .tokens import Encoded
 
 LeftOut = dict[str, tuple[str, str]]  # the kind and the reason, by id
+
+GROUPS_IN_A_JOB = 4  # each job is sent the tokenizers
+
+
+class Row(NamedTuple):
+    id: str
+    outcome: Encoded | tuple[str, str]  # or why it is left out
+    lists_tools: bool
 
 
 class Sifter:
@@ -28,26 +40,44 @@ class Sifter:
         self.totals = Counter(tokens=0)
 
     def sift(
-        self, source: Path, must_be_new: bool, left_out: LeftOut, echoes: Collection[str] = ()
+        self, source: Path, must_be_new: bool, left_out: LeftOut, echoes: Collection[str] = (), lazily: bool = False
     ) -> Iterator[Encoded]:
-        """`echoes` are the ids of samples whose reply is in the training split."""
-        encoder, seen = self.encoder, None
+        """`echoes` are the ids of samples whose reply is in the training split. `lazily` is for who may stop early."""
+        encoder, table, seen = self.encoder, pq.read_metadata(source), None
         if must_be_new and len(self.lineage):
             seen = iter(is_remembered(np.concatenate(list(map(fingerprint, read_batches(source)))), self.lineage))
-        for batch in counted_batches(f"encoding {source.stem}", read_batches(source), count_samples(source)):
+        groups = range(table.num_row_groups)
+        jobs = ((encoder, source.resolve(), groups[at : at + GROUPS_IN_A_JOB]) for at in groups[::GROUPS_IN_A_JOB])
+        parts = [_rows(encoder, source, groups)] if lazily else in_processes(_all_rows, jobs, table.num_rows)
+        with progress(f"encoding {source.stem}", table.num_rows, " samples") as bar:
+            for key, outcome, lists_tools in chain.from_iterable(parts):
+                bar.update()
+                if seen and next(seen):
+                    left_out[key] = "trained_on", "one of the models was trained on it"
+                elif key in echoes:
+                    left_out[key] = "trained_on", "its reply is also in the training split"
+                elif not isinstance(outcome, Encoded):
+                    left_out[key] = outcome
+                else:
+                    self.totals.update(tokens=len(outcome), targets=outcome.targets)
+                    self.totals["at_max_length"] += len(outcome) == encoder.max_length
+                    self.totals["tools_not_shown"] += lists_tools and not encoder.base.shows("tools")
+                    yield outcome
+
+
+def _all_rows(encoder: DuelEncoder, source: Path, groups: range) -> list[Row]:
+    return list(_rows(encoder, source, groups))
+
+
+def _rows(encoder: DuelEncoder, source: Path, groups: range) -> Iterator[Row]:
+    no_target = "no_target", f"no target within the first {encoder.max_length:,} tokens"
+    with pq.ParquetFile(source) as file:
+        for batch in (batch for group in groups for batch in read_group(file, group)):
             for row, mark in zip(batch, fingerprint(batch), strict=True):
-                key, (messages, tools) = row["id"], conversation(row)
+                messages, tools = conversation(row)
                 try:
-                    if seen and next(seen):
-                        left_out[key] = "trained_on", "one of the models was trained on it"
-                    elif key in echoes:
-                        left_out[key] = "trained_on", "its reply is also in the training split"
-                    elif sample := encoder.encode(key, messages, tools):
-                        self.totals.update(tokens=len(sample), targets=sample.targets)
-                        self.totals["at_max_length"] += len(sample) == encoder.max_length
-                        self.totals["tools_not_shown"] += bool(tools) and not encoder.base.shows("tools")
-                        yield replace(sample, fingerprint=mark.tobytes())
-                    else:
-                        left_out[key] = "no_target", f"no target within the first {encoder.max_length:,} tokens"
+                    sample = encoder.encode(row["id"], messages, tools)
+                    outcome = replace(sample, fingerprint=mark.tobytes()) if sample else no_target
                 except Unreadable as error:
-                    left_out[key] = "unreadable", error.cause
+                    outcome = "unreadable", error.cause
+                yield Row(row["id"], outcome, bool(tools))

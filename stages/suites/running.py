@@ -1,6 +1,5 @@
 """Run a model on a suite."""
 
-import hashlib
 import json
 import time
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 from filelock import FileLock
 
 from ..runtime.files import write_text
+from ..runtime.fingerprints import hash_of
 from ..runtime.paths import work_folder
 from ..runtime.progress import progress
 from ..scoring.engine.scorer import Scorer
@@ -48,8 +48,8 @@ def run_once(suite: Suite, model: CachedScorer, tokenizer: Any) -> Outcomes:
     """Kept by the model and the items' tokens, so that a sweep runs its base once."""
     code = [Path(__file__).with_name(name).read_text("utf-8") for name in ("running.py", "generation.py", "choices.py")]
     items = [(item.tokens, item.context) for item in suite.items]
-    key = json.dumps([model.identity, code, suite.params.model_dump(exclude=CHOOSING), suite.stop_tokens, items])
-    path = work_folder("benchmarks") / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+    key = hash_of([model.identity, code, suite.params.model_dump(exclude=CHOOSING), suite.stop_tokens, items])
+    path = work_folder("benchmarks") / f"{key[:32]}.json"
     with FileLock(path.with_suffix(".lock")):
         if path.exists():
             return Outcomes(*json.loads(path.read_bytes()))._replace(reused=True)

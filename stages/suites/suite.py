@@ -9,6 +9,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from ..data.samples import Message
 from ..runtime.files import write_text
+from ..runtime.paths import BENCHMARK
 from ..scoring.tokens import Encoded
 from .params import METRICS, SuiteParams
 
@@ -72,6 +73,10 @@ def extremes(suites: list[Suite]) -> list[Encoded]:
     items = [item for suite in suites for item in suite.items]
     measures = (lambda item: len(item.tokens), lambda item: max(item.tokens))
     return [max(items, key=measure).encoded() for measure in measures if items]
+
+
+def texts_file(name: str) -> Path:
+    return BENCHMARK / ("answers.jsonl" if name == ANSWERS else f"texts/{name}.jsonl")
 
 
 def write_suites(path: Path, suites: list[Suite]) -> None:

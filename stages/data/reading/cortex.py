@@ -1,6 +1,5 @@
 """Collect new samples from the history of Cortex's validators."""
 
-import hashlib
 import json
 import os
 import random
@@ -14,6 +13,7 @@ from filelock import FileLock
 from ...runtime import paths
 from ...runtime.errors import UserError
 from ...runtime.files import read_json, write_text
+from ...runtime.fingerprints import hash_of
 from ..duplicates.fingerprints import exact_keys
 from ..samples import Sample
 from ..sources import CortexParams
@@ -31,7 +31,7 @@ class Journal:
     def __init__(self, params: CortexParams) -> None:
         self.params = params
         view = [os.environ.get("WANDB_BASE_URL"), params.project, params.run_type, params.running_only, params.label]
-        self.folder = paths.work_folder("cortex") / _digest(view)
+        self.folder = paths.work_folder("cortex") / hash_of(view)[:20]
         self.folder.mkdir(exist_ok=True)
 
     @cached_property
@@ -48,16 +48,12 @@ class Journal:
         return self._kept([run, steps.start, steps.stop], lambda: self.client.rows(run, steps))
 
     def _kept(self, question: list[Any], ask: Callable[[], Any]) -> Any:
-        file = self.folder / f"{_digest(question)}.json"
+        file = self.folder / f"{hash_of(question)[:20]}.json"
         # Members of a sweep get the same answer, even from a run that is still logging.
         with FileLock(self.folder / "lock"):
             if not file.exists():
                 write_text(file, json.dumps(ask()))
         return read_json(file)
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:20]
 
 
 def cortex_samples(params: CortexParams, intake: Intake, earlier: set[int]) -> Iterator[Sample]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 from ...runtime.errors import UserError, first_line, import_extra
@@ -15,24 +16,16 @@ def hub_tables(params: HubParams, commit: str, reading: Reading, param: str) -> 
 
     def capped(rows: Rows) -> Rows:
         nonlocal left
-        try:
+        with _explained(param, params):
             for row in islice(rows, left):
                 left = left and left - 1
                 yield row
-        except UserError:
-            raise
-        except Exception as error:  # a lost connection raises whatever the HTTP library does
-            raise _unreadable(param, params, error) from None
 
-    try:
+    with _explained(param, params):
         for name, rows in _tables(params, commit, reading, param):
             yield name, capped(rows)
             if left == 0:
                 return
-    except UserError:
-        raise
-    except Exception as error:
-        raise _unreadable(param, params, error) from None
 
 
 def _tables(params: HubParams, commit: str, reading: Reading, param: str) -> Iterator[tuple[str, Rows]]:
@@ -55,10 +48,16 @@ def _tables(params: HubParams, commit: str, reading: Reading, param: str) -> Ite
             yield from tables(re.sub(r"^hf://datasets/|@\w+(?=/)", "", url), stream, reading)
 
 
-def _unreadable(param: str, params: HubParams, error: Exception) -> UserError:
-    # The line after the first lists the configs, when one is missing.
-    cause = first_line(ValueError(" ".join(str(error).splitlines()[:2])))
-    return UserError(
-        f"{param}: cannot read {params.name}: {cause}. "
-        f"Check {param}.config and the network, and set HF_TOKEN for a gated data set."
-    )
+@contextmanager
+def _explained(param: str, params: HubParams) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # a lost connection raises whatever the HTTP library does
+        # The line after the first lists the configs, when one is missing.
+        cause = first_line(ValueError(" ".join(str(error).splitlines()[:2])))
+        raise UserError(
+            f"{param}: cannot read {params.name}: {cause}. "
+            f"Check {param}.config and the network, and set HF_TOKEN for a gated data set."
+        ) from None

@@ -2,14 +2,13 @@
 
 import os
 import re
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
+from ...runtime.background import in_background
 from ...runtime.errors import UserError, first_line, import_extra
 from ..sources import CortexParams
 from .rows import Row
@@ -69,7 +68,7 @@ class Client:
         deadline, pause = time.monotonic() + self.params.deadline_seconds, 1.0
         status, cause = None, "no answer"
         while (left := deadline - time.monotonic()) > 0:
-            answer = _in_background(question)
+            answer = in_background(question)  # some calls ignore the client's timeout
             try:
                 error = answer.exception(left)
             except TimeoutError:
@@ -106,20 +105,6 @@ def _at(listing: Any, index: int) -> Any:
         return listing[index]
     except IndexError:
         return None
-
-
-def _in_background(question: Callable[[], T]) -> Future[T]:
-    """Some calls ignore the client's timeout. Unlike a pool's thread, this one does not hold up the exit."""
-    answer: Future[T] = Future()
-
-    def ask() -> None:
-        try:
-            answer.set_result(question())
-        except Exception as error:  # the client's errors share no base
-            answer.set_exception(error)
-
-    threading.Thread(target=ask, daemon=True).start()
-    return answer
 
 
 def _http_status(error: BaseException | None) -> int | None:

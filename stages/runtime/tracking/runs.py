@@ -1,6 +1,5 @@
 """A stage's record: its MLflow run, under its experiment's row, and its metrics file."""
 
-import hashlib
 import json
 import math
 import os
@@ -18,6 +17,7 @@ from mlflow.exceptions import MlflowException
 from .. import paths, secrecy
 from ..errors import UserError
 from ..files import read_json, write_json
+from ..fingerprints import hash_of
 from .machine import machine_tags, origin_tags
 from .outbox import Outbox, send_leftovers, sending
 from .store import Store, open_store, unusable
@@ -97,7 +97,7 @@ def _open_row(store: Store, outbox: Outbox, stage: str, refused: bool) -> Run:
     origin = origin_tags()
     params, *data = [{}] if refused or not all(path.exists() for path in PINNED) else map(read_json, PINNED)
     name, data = origin.get("dvc.experiment"), [] if secrecy.is_private() else data  # a hash can confirm a guess
-    key = hashlib.sha256(json.dumps([socket.gethostname(), str(paths.root()), name, params, data]).encode()).hexdigest()
+    key = hash_of([socket.gethostname(), str(paths.root()), name, params, data])
     unfinished = [each for each in _search(store, f"tags.experiment = '{key}'") if not each.data.metrics]
     tags = origin | {"stage": LAST_STAGE, "experiment": key, "outcome": f"in {stage}"}
     row = Run(outbox, _start(store, unfinished, name, tags), LAST_STAGE)

@@ -1,9 +1,7 @@
 """Find and open the MLflow store: the project's own, or a team's server."""
 
 import os
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 
 from filelock import FileLock
@@ -11,6 +9,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from .. import paths
+from ..background import in_background
 from ..errors import UserError, first_line
 from .views import experiment_tags
 
@@ -63,16 +62,7 @@ def unusable(error: Exception) -> UserError:
 
 def _promptly(ask: Callable[[], T], seconds: float | None) -> T:
     """MLflow's own timeout is for each of several tries, and must be long enough for a slow upload."""
-    answer: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            answer.set_result(ask())
-        except Exception as error:
-            answer.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
     try:
-        return answer.result(seconds)
+        return in_background(ask).result(seconds)
     except TimeoutError:
         raise unusable(TimeoutError(f"the server gave no answer in {seconds} seconds")) from None
