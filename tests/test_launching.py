@@ -54,10 +54,14 @@ def workers(process):
     return found
 
 
-def await_checkpoint(process, root=Path()):
-    while not any(path.name > "step-000000" for path in root.glob(".dethrone/training/*/step-*")):
+def await_checkpoint(process, parent=None, root=Path()):
+    """Returns the workers, found beforehand so that a test can act on one before the short run ends."""
+    found = {}
+    while 1 not in found or not any(path.name > "step-000000" for path in root.glob(".dethrone/training/*/step-*")):
         assert process.poll() is None, process.stdout.read()
-        time.sleep(0.005)
+        found = found if 1 in found else workers(parent or process)
+        time.sleep(0.01)
+    return found
 
 
 def test_a_killed_worker_is_named_and_the_run_resumes_on_one_process(here):
@@ -68,8 +72,8 @@ def test_a_killed_worker_is_named_and_the_run_resumes_on_one_process(here):
 
     configure(LONG | {"processes": 2, "shard": True})
     with started("stages.train") as job:
-        await_checkpoint(job)
-        both = workers(job)
+        both = await_checkpoint(job)
+        both[1].suspend()
         listening = [each for one in (job, *both.values()) for each in one.net_connections() if each.status == "LISTEN"]
         both[1].kill()
         said = job.communicate(timeout=60)[0]
@@ -143,8 +147,7 @@ def test_two_nodes_match_one_process_through_the_whole_pipeline(tmp_path):
 
     with started("stages.cli", "join", "1", cwd=two.root) as other:
         with started("dvc", "repro", "evaluate", cwd=two.root) as first:
-            await_checkpoint(first, two.root)
-            (lost := workers(other)[1]).kill()
+            (lost := await_checkpoint(first, other, two.root)[1]).kill()
             said = first.communicate(timeout=60)[0]
         assert f"error: Worker 1 (pid {lost.pid} on" in said
         assert two.repro("evaluate") == ["train", "evaluate"]

@@ -32,7 +32,7 @@ def generate(suite: Suite, scorer: Scorer, tokenizer: Any, precision: str) -> li
         stack.callback(setattr, model, "generation_config", model.generation_config)
         model.generation_config = GenerationConfig()
         stack.enter_context(standing_in(stand_ins(model) if scorer.is_packed else {}))
-        stack.enter_context(autocast(model.device, DTYPES[precision]))
+        stack.enter_context(autocast(model.device, DTYPES[precision], many_passes=True))
         while waiting:
             batch = list(_next_batch(suite, waiting, most, may_pad=scorer.is_packed))
             try:

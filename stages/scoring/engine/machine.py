@@ -34,8 +34,9 @@ def choose_precision(name: str, device: torch.device, training: bool) -> str:
     return "bf16" if training and has_units else "fp32"
 
 
-def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
+def autocast(device: torch.device, dtype: torch.dtype, many_passes: bool = False) -> torch.autocast:
+    """For one pass, its cache of narrowed weights would only be a second copy of the model."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16, cache_enabled=many_passes)
 
 
 def prefers_onednn() -> bool:
