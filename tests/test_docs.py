@@ -80,7 +80,7 @@ def test_a_sweep_shares_its_work_keeps_the_test_split_and_round_trips_its_winner
 def test_several_processes_give_the_verdict_of_one(project):
     project.set({"train.precision": "fp32"})
     project.repro()
-    follow(project, "docs/scaling.md")
+    assert re.search("in 2 replicas.*in 2 shards", follow(project, "docs/scaling.md"), re.S)
     one, *others = project.runs("report")[1:]
     assert [(row.data.params["train.processes"], row.data.params["train.shard"]) for row in others] == [
         ("2", "false"),

@@ -34,7 +34,7 @@ def free_address():
 
 @contextmanager
 def started(*words, cwd=None):
-    environment = os.environ | ({} if cwd else {"PYTHONPATH": str(REPO)})
+    environment = os.environ | {"PYTHONUNBUFFERED": "1"} | ({} if cwd else {"PYTHONPATH": str(REPO)})
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
     with psutil.Popen([sys.executable, "-m", *words], env=environment, cwd=cwd, **options) as process:
         try:
@@ -150,6 +150,16 @@ def test_two_nodes_match_one_process_through_the_whole_pipeline(tmp_path):
             (lost := await_checkpoint(first, other, two.root)[1]).kill()
             said = first.communicate(timeout=60)[0]
         assert f"error: Worker 1 (pid {lost.pid} on" in said
+
+        with started("dvc", "repro", "evaluate", cwd=two.root) as first:
+            next(line for line in first.stdout if line.startswith("Resuming from step"))
+            for each in [other, *other.children(recursive=True)]:
+                each.kill()
+            said = first.communicate(timeout=60)[0]
+        assert "error: Node 1 has stopped answering" in said
+        assert "Traceback" not in said
+
+    with started("stages.cli", "join", "1", cwd=two.root):
         assert two.repro("evaluate") == ["train", "evaluate"]
     assert "Resuming from step" in two.output
     assert two.output.count("The challenger won") == 1
@@ -169,4 +179,4 @@ def test_a_machine_that_falls_silent_is_named(tmp_path, monkeypatch):
     job.beat(2)  # node 1 has not joined yet, which is no failure
     with agent._watching(job, 0, 3):
         agent._wait_for_machines(job, 3)
-    assert job.failure()[1].startswith("Node 2 has not answered")
+    assert job.failure()[1].startswith("Node 2 has stopped answering")

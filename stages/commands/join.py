@@ -29,6 +29,7 @@ def serve(job: Job, node: int) -> None:
         try:
             stage.wait()
         except KeyboardInterrupt:  # the stage has had it too, and is saving
+            print("\nStopping the whole run. The step in hand is saved first.", flush=True)
             stage.wait()
             raise
     if stage.returncode and not job.failure():
@@ -37,7 +38,7 @@ def serve(job: Job, node: int) -> None:
 
 def run(args: Namespace) -> int:
     enter_project()
-    print(f"Node {args.rank} is waiting for work. Ctrl-C ends it.", flush=True)
+    print(f"Node {args.rank} is waiting for a run with train.nodes above {args.rank}. Ctrl-C ends it.", flush=True)
     beats: dict[Job, str | None] = {}
     served: set[Job] = set()
     while True:

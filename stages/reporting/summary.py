@@ -48,7 +48,7 @@ def facts(results: Results) -> dict[str, str]:
         f"{encode['at_max_length']:,} of {counted} at {encode['max_length']:,} tokens, "
         f"and {encode['no_target']:,} more dropped with no target left"
     )
-    metric = params["train.metric"]
+    metric, processes = params["train.metric"], params["train.processes"] * params["train.nodes"]
     rows = {
         "base": params["model.base"],
         "start": params["model.start"],
@@ -57,7 +57,8 @@ def facts(results: Results) -> dict[str, str]:
         "snapshot": ", ".join(f"{snapshot[split]:,} {split}" for split in paths.SPLITS),
         "cut": cut if encode["at_max_length"] or encode["no_target"] else "",
         "training": f"{train['epochs']:.2g} epochs"
-        + (f" at {train['tokens_per_second']:,.0f} tokens a second" if train.get("tokens_per_second") else ""),
+        + (f" at {train['tokens_per_second']:,.0f} tokens a second" if train.get("tokens_per_second") else "")
+        + (f", in {processes} {'shards' if params['train.shard'] else 'replicas'}" if processes > 1 else ""),
         "privacy": guarantee(train) if results.is_private else "",
         "reverted": f"{train['reverts']} of the validations" if train["reverts"] else "",
         "stopped": "".join(text for cause, text in STOPS.items() if train[f"stopped_by_{cause}"]),

@@ -172,8 +172,9 @@ class TrainParams(TeamParams):
             "remerge.new_share": self.remerge.enabled,
             "average.of": self.average.count,
             "privacy.": self.privacy.epsilon,
+            "rendezvous": self.nodes > 1,
         }
-        defaults: dict[str, object] = {}
+        defaults: dict[str, object] = {"rendezvous": None}
         for section in ("relative", "schedule", "remerge", "average", "privacy"):
             defaults |= TrainParams.model_fields[section].default.dotted(f"{section}.")
         off, values = tuple(name for name, on in is_on.items() if not on), self.dotted()

@@ -16,7 +16,18 @@ from torch.distributed.elastic.multiprocessing.api import SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
 from ..errors import UserError, first_line
-from .job import AGENT_VARIABLE, BEAT_SECONDS, JOB_VARIABLE, NODE_VARIABLE, RESUME, Blame, Job, new_job, worker_name
+from .job import (
+    AGENT_VARIABLE,
+    BEAT_SECONDS,
+    JOB_VARIABLE,
+    LEFT,
+    NODE_VARIABLE,
+    RESUME,
+    Blame,
+    Job,
+    new_job,
+    worker_name,
+)
 from .network import meeting_options
 from .params import TeamParams
 
@@ -38,10 +49,13 @@ def launch(stage: str, params: TeamParams, device: torch.device) -> None:
             _wait_for_machines(job, params.nodes)
             if not job.failure() and _run_workers(job, node, params, options):
                 return
-            if params.nodes > 1:  # the cause may be on another machine, which the first one must also let read it
-                time.sleep(BEAT_SECONDS * (4 if node else 8))
+            if params.nodes > 1:
+                _hear_from_the_others(job, node, params.nodes)
         blame, message = job.failure() or (Blame.RAISED, f"A worker failed. {RESUME}")
-        raise KeyboardInterrupt if blame == Blame.INTERRUPTED else UserError(message)
+        if blame in (Blame.INTERRUPTED, Blame.STOPPED):
+            print(message)
+            raise KeyboardInterrupt
+        raise UserError(message)
 
 
 def _run_workers(job: Job, node: int, params: TeamParams, options: list[str]) -> bool:
@@ -60,7 +74,7 @@ def _run_workers(job: Job, node: int, params: TeamParams, options: list[str]) ->
             blame = Blame.TERMINATED if first.exitcode == -signal.SIGTERM else Blame.KILLED
             job.report(blame, f"{who} was killed by {first.signal_name()}{hint}. {RESUME}")
     except SignalException:
-        job.report(Blame.INTERRUPTED, "")
+        job.report(Blame.INTERRUPTED, f"Node {node} was interrupted.")
     except DistError as error:
         job.report(
             Blame.RAISED,
@@ -77,9 +91,22 @@ def _wait_for_machines(job: Job, nodes: int) -> None:
         if waited > 60 * JOIN_MINUTES:
             job.report(Blame.RAISED, f"Node {missing[0]} did not join in {JOIN_MINUTES} minutes. Run {commands}.")
         elif waited > 10 and not told:
-            print(f"Waiting for the other machines. In this project's folder, they run {commands}.", flush=True)
+            print(f"Waiting up to {JOIN_MINUTES} minutes for other machines to run {commands} here.", flush=True)
             told = True
         time.sleep(BEAT_SECONDS)
+
+
+def _hear_from_the_others(job: Job, node: int, nodes: int) -> None:
+    """After a failure, whose cause may be on another machine. One that was killed whole cannot say so."""
+    before = list(map(job.last_beat, range(nodes)))
+    time.sleep(BEAT_SECONDS * (6 if node else 10))  # the first waits longest, because it removes the folder
+    silent = [other for other, beat in enumerate(before) if beat not in (None, LEFT) and beat == job.last_beat(other)]
+    if silent and (job.failure() or [Blame.LOST_ANOTHER])[0] == Blame.LOST_ANOTHER:
+        _report_silence(job, silent[0])
+
+
+def _report_silence(job: Job, node: int) -> None:
+    job.report(Blame.KILLED, f"Node {node} has stopped answering. {RESUME}")
 
 
 @contextmanager
@@ -95,11 +122,13 @@ def _watching(job: Job, node: int, nodes: int) -> Iterator[None]:
                 if (beat := job.last_beat(other)) and beat != heard.get(other, [None])[0]:
                     heard[other] = beat, time.monotonic()
                 elif other in heard and time.monotonic() - heard[other][1] > SILENCE_SECONDS and not job.failure():
-                    job.report(Blame.KILLED, f"Node {other} has not answered for {SILENCE_SECONDS} seconds. {RESUME}")
+                    _report_silence(job, other)
 
     job.beat(node)
-    threading.Thread(target=watch, daemon=True).start()
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
     try:
         yield
     finally:
         ended.set()
+        watcher.join()
+        job.leave(node)

@@ -21,6 +21,7 @@ from ..files import read_json, write_json, write_text
 JOB_VARIABLE, NODE_VARIABLE, AGENT_VARIABLE = "DETHRONE_JOB", "DETHRONE_NODE", "DETHRONE_AGENT"
 STAGES = ("base_losses", "train", "evaluate")
 BEAT_SECONDS = 0.5
+LEFT = "left"  # the last beat of a machine that ends in good order
 RESUME = "The same command resumes from the last checkpoint."
 
 
@@ -29,9 +30,10 @@ class Blame(IntEnum):
 
     KILLED = 0
     RAISED = 1
-    INTERRUPTED = 2
-    TERMINATED = 3  # perhaps by torchrun, because of another
-    LOST_ANOTHER = 4
+    INTERRUPTED = 2  # on this machine
+    STOPPED = 3  # with the others, after an interrupt
+    TERMINATED = 4  # perhaps by torchrun, because of another
+    LOST_ANOTHER = 5
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,9 @@ class Job:
     def beat(self, node: int) -> None:
         """Others look for a change, not at the time, so the machines' clocks need not agree."""
         self._write(f"beat-{node}", uuid.uuid4().hex)
+
+    def leave(self, node: int) -> None:
+        self._write(f"beat-{node}", LEFT)
 
     def last_beat(self, node: int) -> str | None:
         with suppress(OSError):

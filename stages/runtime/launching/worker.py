@@ -57,12 +57,12 @@ def together(stage: str, params: TeamParams, device: torch.device) -> Iterator[N
 
 def _account(error: BaseException, who: str) -> tuple[Blame, str]:
     if isinstance(error, KeyboardInterrupt):
-        return Blame.INTERRUPTED, ""
+        return Blame.STOPPED, "A worker was interrupted."
     if message := advice(error):
         return Blame.RAISED, message
-    is_echo = isinstance(error, dist.DistError) or (isinstance(error, RuntimeError) and "gloo" in str(error))
-    story = "".join(traceback.format_exception(error))
-    return Blame.LOST_ANOTHER if is_echo else Blame.RAISED, f"{who} failed. {RESUME}\n{story}"
+    if isinstance(error, dist.DistError) or (isinstance(error, RuntimeError) and "gloo" in str(error)):
+        return Blame.LOST_ANOTHER, f"{who} lost touch with another ({error}). {RESUME}"
+    return Blame.RAISED, f"{who} failed. {RESUME}\n{''.join(traceback.format_exception(error))}"
 
 
 def _leave_with_the_others(job: Job) -> None:
