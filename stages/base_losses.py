@@ -36,7 +36,12 @@ def finite_losses(scorer: CachedScorer, samples: TokenFile, split: str) -> BaseL
 
 def main() -> None:
     params, base, layout = Stage.load(), Pin.read("base"), TeamParams.read()
-    device, logged = choose_device(params.device), params.dotted() | base.params("base")
+    logged = params.dotted() | base.params("base")
+    try:
+        device = choose_device(params.device)
+    except UserError:  # this stage is the first to look for the GPU, so the experiment's row should say why it failed
+        with track("base_losses", logged):
+            raise
     with together("base_losses", layout, device), team.if_leading(track("base_losses", logged)) as run:
         precision = team.agree(choose_precision(params.score_precision, device, training=False))
         splits = {split: TokenFile(paths.tokens_file(split)) for split in paths.SPLITS}

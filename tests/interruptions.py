@@ -22,7 +22,7 @@ from stages.runtime.errors import exit_on_user_error
 HARD = {"steps": 12, "checkpoint_every": 3, "remerge.enabled": True, "average.count": 2, "schedule.kind": "constant"}
 HARD |= {"revert.shortfall": 0.0, "revert.win_rate": 0.0, "revert.limit": 99, "loss_floor": 3.0}
 CASES = {
-    "adamw": {"lr": 0.3, "precision": "bf16"},
+    "adamw": {"lr": 0.7, "precision": "bf16"},
     "sgd": {"optimizer": "sgd", "lr": 3.0, "optimizer_options": {"momentum": 0.9}},
     "dadapt_adam": {"optimizer": "dadapt_adam", "lr": 1.0, "optimizer_options": {"d0": 0.1}},
     "shampoo": {
@@ -46,7 +46,7 @@ def launch(largest_file=None):
             save = train.Checkpoints.save
 
             def cramped(self, target, progress):
-                if progress.step > 2:
+                if progress.step > HARD["checkpoint_every"]:
                     resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
                 save(self, target, progress)
 

@@ -55,7 +55,9 @@ def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     project = Project.create(folder / "project").make_tiny([*ROWS, *ROWS[:2], {"prompt": "Anyone?", "response": ""}])
     project.set({"fetch.category_field": "kind", "report.register_as": "chat", "train.steps": 8, "train.eval_every": 1})
-    project.set({"train.lr": 0.3, "train.schedule.kind": "constant", "train.revert.shortfall": 0.0})
+    project.set({"train.schedule.kind": "constant", "train.revert.shortfall": 0.0})
+    # So that some step is reverted, and the same ones whatever the processor's bf16 does.
+    project.set({"train.precision": "fp32", "train.lr": 0.6, "train.revert.win_rate": 0.0, "train.revert.limit": 99})
     with MlflowServer(folder / "server") as server, pytest.MonkeyPatch.context() as patch:
         patch.setenv("MLFLOW_TRACKING_URI", server.uri)
         project.repro()

@@ -58,7 +58,7 @@ def test_a_full_disk_says_so_and_loses_only_the_steps_since_the_last_checkpoint(
     found = results["adamw"]["full disk"]
     assert_same(found, results["adamw"]["whole"])
     assert "If the disk is full, free some space" in found["log"]
-    assert "Resuming from step 2." in found["log"]
+    assert "Resuming from step 3." in found["log"]
 
 
 def test_only_the_same_params_data_and_code_resume_and_leftovers_can_be_cleared(here, monkeypatch, capsys):

@@ -16,6 +16,7 @@ from train_stage import SAMPLES, flat, load, plain_losses, prepare, run, train_r
 from stages.runtime.errors import UserError
 from stages.scoring.base_table import BaseLosses, write_base_losses
 from stages.scoring.pins import pin
+from stages.scoring.tokens import TokenFile
 from stages.training import guards, learner
 
 ALL = {"keep_checkpoints": 99}
@@ -62,7 +63,7 @@ def assert_reports_the_export(metrics):
 @pytest.mark.parametrize("is_the_base", [True, False])
 def test_step_0_is_scored_unless_the_start_is_the_base(is_the_base):
     file, marked = Path("outputs/base_losses/validation.parquet"), np.full(16, 9.0)
-    ids, base = [sample.id for sample in SAMPLES["validation"]], pin("model.base", "tiny").content
+    ids, base = TokenFile(Path("outputs/tokens/validation.arrow")).ids(), pin("model.base", "tiny").content
     write_base_losses(file, ids, BaseLosses(marked, "fp32", base if is_the_base else "another"))
     run({"steps": 2})
     first, last = (loss for _, loss in train_runs()[0][1]["validation_loss"])
