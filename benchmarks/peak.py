@@ -5,6 +5,7 @@ from os.path import commonprefix
 import numpy as np
 import torch
 
+from stages.scoring.engine.budget import layer_matrices
 from stages.scoring.engine.layers import matmul
 from stages.scoring.engine.machine import DTYPES
 
@@ -26,13 +27,12 @@ def matmul_peak(job: Job, precision: str) -> float:
 def needed_per_token(job: Job) -> float:
     """For full training: a step's common prefix counts once, the head on targets only, and attention causally."""
     model = job.model()
-    tables = model.get_input_embeddings().weight, model.get_output_embeddings().weight
-    weights = sum(each.numel() for each in model.parameters() if each.ndim > 1 and all(each is not t for t in tables))
+    weights, head = sum(each.numel() for each in layer_matrices(model)), model.get_output_embeddings().weight.numel()
     depth_by_width = model.config.num_hidden_layers * model.config.hidden_size
     total = 0
     for batch in job.batches()[1:]:
         prefix = len(commonprefix([sample.tokens.tolist() for sample in batch]))  # noqa: RUF071
         positions = np.concatenate([np.arange(prefix), *(np.arange(prefix, len(sample) - 1) for sample in batch)])
-        total += weights * len(positions) + tables[1].numel() * sum(sample.targets for sample in batch)
+        total += weights * len(positions) + head * sum(sample.targets for sample in batch)
         total += 2 * depth_by_width * int((positions + 1).sum())
     return 6 * total / sum(map(len, job.timed_samples()))  # a multiply and an add, once forwards and twice backwards

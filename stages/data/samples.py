@@ -93,16 +93,12 @@ def _column(batch: list[Sample], field: pa.Field) -> pa.Array:
     return pa.ListArray.from_arrays([0, *accumulate(map(len, values))], pa.StructArray.from_arrays(flat, MESSAGE.names))
 
 
-def read_group(file: pq.ParquetFile, group: int) -> Iterator[list[Sample]]:
-    for batch in file.read_row_group(group, use_threads=False).to_batches(BATCH_ROWS):
-        yield batch.to_pylist()
-
-
-def read_batches(path: Path) -> Iterator[list[Sample]]:
-    """Group by group, because each was bounded in size when it was written."""
+def read_batches(path: Path, groups: range | None = None) -> Iterator[list[Sample]]:
+    """Group by group, because each was bounded in size when it was written. None: all of them."""
     with pq.ParquetFile(path) as file:
-        for group in range(file.num_row_groups):
-            yield from read_group(file, group)
+        for group in range(file.num_row_groups) if groups is None else groups:
+            for batch in file.read_row_group(group, use_threads=False).to_batches(BATCH_ROWS):
+                yield batch.to_pylist()
 
 
 def read_samples(path: Path) -> Iterator[Sample]:

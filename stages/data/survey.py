@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..runtime.progress import progress
 from ..runtime.workers import in_processes
 from .duplicates.fingerprints import Fingerprints, fingerprint
-from .samples import read_group
+from .samples import read_batches
 from .shelf import Places, shelve
 
 GROUPS_IN_A_JOB = 8
@@ -42,9 +42,8 @@ def survey(tables: list[tuple[Path, str | None]], shelf: Path) -> Survey:
 
 def _survey_groups(path: Path, name: str | None, groups: range, shelf: Path) -> list[Survey]:
     parts = []
-    with pq.ParquetFile(path) as file:
-        for batch in (batch for group in groups for batch in read_group(file, group)):
-            samples = [sample | {"file": name} for sample in batch] if name else batch
-            ids, tools = [sample["id"] for sample in samples], [bool(sample.get("tool_use")) for sample in samples]
-            parts.append(Survey(np.array(ids, "S"), fingerprint(samples), shelve(shelf, samples), np.array(tools)))
+    for batch in read_batches(path, groups):
+        samples = [sample | {"file": name} for sample in batch] if name else batch
+        ids, tools = [sample["id"] for sample in samples], [bool(sample.get("tool_use")) for sample in samples]
+        parts.append(Survey(np.array(ids, "S"), fingerprint(samples), shelve(shelf, samples), np.array(tools)))
     return parts

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from ..data.duplicates.fingerprints import fingerprint
 from ..data.lineage import is_remembered, read_lineage
-from ..data.samples import conversation, read_batches, read_group
+from ..data.samples import conversation, read_batches
 from ..runtime.progress import progress
 from ..runtime.workers import in_processes
 from .chat import Unreadable
@@ -71,13 +71,12 @@ def _all_rows(encoder: DuelEncoder, source: Path, groups: range) -> list[Row]:
 
 def _rows(encoder: DuelEncoder, source: Path, groups: range) -> Iterator[Row]:
     no_target = "no_target", f"no target within the first {encoder.max_length:,} tokens"
-    with pq.ParquetFile(source) as file:
-        for batch in (batch for group in groups for batch in read_group(file, group)):
-            for row, mark in zip(batch, fingerprint(batch), strict=True):
-                messages, tools = conversation(row)
-                try:
-                    sample = encoder.encode(row["id"], messages, tools)
-                    outcome = replace(sample, fingerprint=mark.tobytes()) if sample else no_target
-                except Unreadable as error:
-                    outcome = "unreadable", error.cause
-                yield Row(row["id"], outcome, bool(tools))
+    for batch in read_batches(source, groups):
+        for row, mark in zip(batch, fingerprint(batch), strict=True):
+            messages, tools = conversation(row)
+            try:
+                sample = encoder.encode(row["id"], messages, tools)
+                outcome = replace(sample, fingerprint=mark.tobytes()) if sample else no_target
+            except Unreadable as error:
+                outcome = "unreadable", error.cause
+            yield Row(row["id"], outcome, bool(tools))

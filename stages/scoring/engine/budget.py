@@ -27,8 +27,12 @@ def tokens_that_fit(model: Any, precision: str, training: bool, free: int) -> in
 
 def bytes_per_token(model: Any, precision: str, training: bool) -> float:
     """An estimate from above, by the widths that go into and come out of each matrix."""
-    tables = (model.get_input_embeddings().weight, model.get_output_embeddings().weight)
-    matrices = [each for each in model.parameters() if each.ndim > 1 and not any(each is table for table in tables)]
-    kept = sum(sum(each.shape[-2:]) for each in matrices) * {"bf16": 5, "fp32": 7}[precision]
+    kept = sum(sum(each.shape[-2:]) for each in layer_matrices(model)) * {"bf16": 5, "fp32": 7}[precision]
     layers = getattr(model.config.get_text_config(), "num_hidden_layers", 1)
     return kept if training else kept / layers
+
+
+def layer_matrices(model: Any) -> list[torch.Tensor]:
+    """Those that every token goes through: not the embedding, and not the head."""
+    tables = (model.get_input_embeddings().weight, model.get_output_embeddings().weight)
+    return [each for each in model.parameters() if each.ndim > 1 and not any(each is table for table in tables)]
